@@ -1,0 +1,25 @@
+//! Fetches package images the way the node's kubelet would, and keeps their `/skyhook-package` unpacked by digest.
+//!
+//! The caller lives in the host's mount, PID and network namespaces, so every path here is a plain host path.
+//!
+//! The registry protocol is spoken directly, with `oci-client` parsing only image names: containerd's settings
+//! need client certificates, extra headers and API roots other than `/v2`, which that client cannot express.
+
+mod containerd;
+mod credentials;
+mod daemon;
+mod digest;
+mod download;
+mod endpoint;
+mod error;
+mod layer;
+mod manifest;
+mod provider;
+mod registry;
+mod store;
+mod transport;
+mod tree;
+
+pub use error::{Error, ErrorKind};
+pub use store::{Image, Settings, Source, Store};
+pub use tree::{Links, copy_tree};
