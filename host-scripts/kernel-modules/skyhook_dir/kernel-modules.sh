@@ -104,8 +104,8 @@ check_in_effect() {
         for pair in "${pairs[@]}"; do
             file=/sys/module/$name/parameters/${pair%%=*}
             # Modules print other kinds of value in their own ways, or not at all.
-            [[ ${pair#*=} =~ ^([0-9]+|[YN])$ ]] && live=$(cat "$file" 2>/dev/null) || continue
-            [[ $live =~ ^([0-9]+|[YN])$ ]] || continue
+            live=$(cat "$file" 2>/dev/null) || continue
+            [[ "${pair#*=} $live" =~ ^([0-9]+|[YN])\ ([0-9]+|[YN])$ ]] || continue
             [[ $(tr YN 10 <<<"$live") == "$(tr YN 10 <<<"${pair#*=}")" ]] || fail "$name has ${pair%%=*}=$live, not $pair"
         done
     done
