@@ -1,1 +1,135 @@
-fn main() {}
+//! The program behind `integration/lab`.
+
+mod suite;
+
+use std::ffi::OsString;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, Parser};
+use nodewright_integration::cluster::host::Host;
+use nodewright_integration::cluster::{self, DEFAULT_HOSTS, hub};
+use nodewright_integration::lock::Lock;
+use nodewright_integration::registry::{Image, Layer, Registry};
+use nodewright_integration::{Lab, chart};
+
+/// A real Kubernetes cluster of systemd hosts on this machine. Needs Linux and root.
+#[derive(Parser)]
+#[command(name = "lab", bin_name = "integration/lab")]
+enum Cli {
+    /// Set everything up and run every test, or only the end-to-end tests whose names contain a FILTER
+    Test { filter: Vec<String> },
+    /// Start the cluster, install this checkout's build and wait for it
+    Up {
+        /// How many hosts to have at least
+        #[arg(long, default_value_t = DEFAULT_HOSTS, value_parser = clap::value_parser!(u8).range(1..=Host::MAX.into()))]
+        nodes: u8,
+    },
+    /// Remove every process, mount, cgroup and file of the cluster
+    Down,
+    /// Run a command on the lab's network, with KUBECONFIG, kubectl, helm and the plugin
+    Run(Words),
+    /// Like `run`, with the lab to itself and this checkout's build installed
+    Lock(Words),
+    /// Run a command on a host
+    On {
+        node: String,
+        #[command(flatten)]
+        words: Words,
+    },
+    /// Publish DIR as an image's /skyhook-package, and print its repository
+    Push {
+        dir: PathBuf,
+        #[arg(value_name = "NAME:TAG")]
+        image: String,
+    },
+    #[command(hide = true)]
+    Hub,
+    #[command(hide = true)]
+    Supervise { node: String },
+    #[command(hide = true)]
+    Boot { node: String },
+}
+
+#[derive(Args)]
+struct Words {
+    #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true, value_name = "CMD")]
+    command: Vec<OsString>,
+}
+
+impl Words {
+    fn on(&self, lab: &Lab) -> Command {
+        let mut command = lab.command(&self.command[0]);
+        command.args(&self.command[1..]);
+        command
+    }
+}
+
+fn main() -> ExitCode {
+    run(Cli::parse()).unwrap_or_else(|error| {
+        eprintln!("lab: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run(cli: Cli) -> Result<ExitCode> {
+    match cli {
+        Cli::Test { filter } => suite::run(&filter)?,
+        Cli::Up { nodes } => {
+            let _lock = Lock::acquire()?;
+            chart::install(&cluster::up(nodes)?)?;
+            eprintln!("lab: up; try `integration/lab run kubectl get nodes`");
+        }
+        Cli::Down => {
+            let _lock = Lock::acquire()?;
+            cluster::down()?;
+        }
+        Cli::Run(words) => return become_command(&mut words.on(&Lab::connect()?)),
+        Cli::Lock(words) => {
+            let lock = Lock::acquire()?;
+            let lab = cluster::up(DEFAULT_HOSTS)?;
+            chart::install(&lab)?;
+            let status = lock.share_with(&mut words.on(&lab)).status().context("cannot start the command")?;
+            let code = status.code().or(status.signal().map(|signal| 128 + signal));
+            return Ok(code.map_or(ExitCode::FAILURE, |code| ExitCode::from(code as u8)));
+        }
+        Cli::On { node, words } => return become_command(Host::named(&node)?.command()?.args(words.command)),
+        Cli::Push { dir, image } => {
+            ensure!(image.contains(':'), "{image:?} has no tag; give NAME:TAG, with the package's version as TAG");
+            let (lab, layer) = (Lab::connect()?, Layer::of_folder(&dir, "skyhook-package")?);
+            let pushed = lab.block_on(Registry::default().push(&image, &Image::new(vec![layer])))?;
+            println!("{}\n{}", pushed.digest, pushed.repository);
+        }
+        Cli::Hub => hub::main()?,
+        Cli::Supervise { node } => Host::named(&node)?.supervise()?,
+        Cli::Boot { node } => Host::named(&node)?.boot()?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn become_command(command: &mut Command) -> Result<ExitCode> {
+    Err(command.exec()).with_context(|| format!("cannot start {}", command.get_program().display()))
+}
+
+/// Runs `work` alone on a clean lab with this checkout's build, and leaves the lab up only if it was up before.
+fn with_lab(work: impl FnOnce(&Lab, &Lock) -> Result<()>) -> Result<()> {
+    let lock = Lock::acquire()?;
+    let was_up = hub::pid().is_some();
+    let outcome = cluster::up(DEFAULT_HOSTS).and_then(|lab| {
+        // Bare Nodes that an interrupted run has left would keep the agents' DaemonSet from ever being ready.
+        lab.remove_bare_nodes();
+        chart::install(&lab)?;
+        lab.reset();
+        let outcome = work(&lab, &lock);
+        if was_up {
+            lab.reset();
+        }
+        outcome
+    });
+    if !was_up {
+        cluster::down()?;
+    }
+    outcome
+}

@@ -1,0 +1,66 @@
+//! Starts and stops the cluster.
+
+mod base_images;
+mod cgroups;
+mod disk;
+pub mod host;
+pub mod hub;
+mod pki;
+
+use std::fs;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use self::host::Host;
+use crate::harness::{Lab, NodeFacts};
+use crate::layout::{self, state};
+use crate::process::{Run, poll};
+use crate::tools;
+
+pub const DEFAULT_HOSTS: u8 = 3;
+const START_TIMEOUT: Duration = Duration::from_secs(180);
+
+/// Starts whatever is not running, with at least `hosts` hosts, and moves this thread to the lab's network.
+pub fn up(hosts: u8) -> Result<Lab> {
+    if hub::pid().is_none() {
+        tools::fetch()?;
+        eprintln!("lab: starting the cluster");
+        // A machine that went down with the lab running has left its files behind.
+        down()?;
+        fs::create_dir_all(state("log"))?;
+        pki::create()?;
+        cgroups::create()?;
+        hub::start()?;
+    }
+    let lab = Lab::connect()?;
+    let logs = || format!("see the logs in {}", state("log").display());
+    poll("the API server is ready", START_TIMEOUT, || lab.get_text("/readyz").ok()).with_context(logs)?;
+    base_images::publish(&lab)?;
+    for number in 1..=hosts {
+        Host::numbered(number).power_on()?;
+    }
+    for host in Host::all() {
+        host.power_on()?;
+    }
+    let ready = || {
+        lab.get("/api/v1/namespaces/default/serviceaccounts/default")?;
+        Host::all().iter().all(|host| lab.find_node(&host.name()).is_some_and(|node| node.is_ready())).then_some(())
+    };
+    for host in Host::all() {
+        // A kubelet registers only as it starts.
+        if lab.find_node(&host.name()).is_none() && host.has_registered() {
+            host.restart_kubelet()?;
+        }
+    }
+    poll("every node is Ready", START_TIMEOUT, ready).with_context(logs)?;
+    Ok(lab)
+}
+
+/// Ends every process of the lab, and removes its mounts, cgroups and files. Downloads stay.
+pub fn down() -> Result<()> {
+    hub::stop()?;
+    cgroups::remove("")?;
+    Command::new("rm").args(["-rf", "--one-file-system"]).arg(layout::home().join("cluster")).run().map(drop)
+}

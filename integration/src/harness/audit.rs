@@ -1,0 +1,80 @@
+//! Reads the API server's audit log.
+
+use std::fs::{self, File};
+use std::io::{Read, Seek, SeekFrom};
+
+use serde_json::Value;
+
+use super::{Lab, NAMESPACE, must};
+use crate::layout;
+
+/// One request that the API server has answered.
+#[derive(Debug, Clone)]
+pub struct Call {
+    pub user: String,
+    /// The node of the pod whose token made the request, if a pod's did.
+    pub node: String,
+    pub verb: String,
+    /// With its subresource, as in `nodewrights/status`.
+    pub resource: String,
+    pub name: String,
+    pub code: u64,
+}
+
+impl Call {
+    fn parse(line: &str) -> Option<Self> {
+        let event: Value = serde_json::from_str(line).ok()?;
+        let text = |pointer| event.pointer(pointer).and_then(Value::as_str).unwrap_or_default().to_owned();
+        let resource = format!("{}/{}", text("/objectRef/resource"), text("/objectRef/subresource"));
+        Some(Self {
+            user: text("/user/username"),
+            node: text("/user/extra/authentication.kubernetes.io~1node-name/0"),
+            verb: text("/verb"),
+            resource: resource.trim_end_matches('/').into(),
+            name: text("/objectRef/name"),
+            code: event["responseStatus"]["code"].as_u64().unwrap_or_default(),
+        })
+    }
+
+    /// Made by the agent or the controller.
+    pub fn is_ours(&self) -> bool {
+        self.user.starts_with(&format!("system:serviceaccount:{NAMESPACE}:"))
+    }
+
+    pub fn is_write(&self) -> bool {
+        !["get", "list", "watch"].contains(&self.verb.as_str())
+    }
+
+    pub fn is_leader_election(&self) -> bool {
+        self.resource == "leases" && self.name == super::product::LEADER_LEASE
+    }
+}
+
+/// The audit log from some moment on.
+pub struct AuditLog {
+    offset: u64,
+}
+
+impl Lab {
+    /// The audit log from now on.
+    pub fn audit(&self) -> AuditLog {
+        AuditLog { offset: must(fs::metadata(layout::log("audit"))).len() }
+    }
+}
+
+impl AuditLog {
+    pub fn calls(&self) -> Vec<Call> {
+        let (mut log, mut bytes) = (must(File::open(layout::log("audit"))), Vec::new());
+        must(log.seek(SeekFrom::Start(self.offset)));
+        must(log.read_to_end(&mut bytes));
+        String::from_utf8_lossy(&bytes).lines().filter_map(Call::parse).collect()
+    }
+
+    /// The writes of the agents and the controller, refused ones too, apart from leader election.
+    pub fn our_writes(&self) -> Vec<Call> {
+        self.calls()
+            .into_iter()
+            .filter(|call| call.is_ours() && call.is_write() && !call.is_leader_election())
+            .collect()
+    }
+}

@@ -1,0 +1,102 @@
+//! The installed product: its pods, Leases, Events and chart values.
+
+use serde_json::{Value, json};
+
+use super::{Lab, must, name_of};
+use crate::chart;
+
+pub const NAMESPACE: &str = "nodewright";
+/// The API path of the agents' DaemonSet.
+pub const AGENTS: &str = "/apis/apps/v1/namespaces/nodewright/daemonsets/nodewright-agent";
+/// The API path of the controller's Deployment.
+pub const CONTROLLER: &str = "/apis/apps/v1/namespaces/nodewright/deployments/nodewright-controller";
+pub(super) const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/nodewright/leases";
+pub(super) const LEADER_LEASE: &str = "nodewright-controller";
+const PODS: &str = "/api/v1/namespaces/nodewright/pods";
+
+impl Lab {
+    /// Upgrades the release to the lab's values plus `values` (each `key=value`), until the end of the test.
+    #[track_caller]
+    pub fn set_values(&self, values: &[&str]) {
+        let old = self.controller_pods();
+        must(chart::configure(self, values));
+        // A replaced controller acts on the old values for as long as it is still terminating.
+        self.wait("the old controller has gone", || {
+            let pods = self.controller_pods();
+            let is_old = |pod: &&Value| old.iter().any(|old| name_of(old) == name_of(pod));
+            pods.iter().filter(is_old).all(|pod| pod["metadata"]["deletionTimestamp"].is_null())
+        });
+    }
+
+    pub fn controller_pods(&self) -> Vec<Value> {
+        self.list(&format!("{PODS}?labelSelector=app.kubernetes.io/component%3Dcontroller"))
+    }
+
+    pub fn agent_pod(&self, node: &str) -> Option<Value> {
+        let selectors =
+            format!("labelSelector=app.kubernetes.io/component%3Dagent&fieldSelector=spec.nodeName%3D{node}");
+        self.list(&format!("{PODS}?{selectors}")).pop()
+    }
+
+    /// Sets the number of controllers, and waits until exactly that many are there and ready.
+    #[track_caller]
+    pub fn scale_controller(&self, replicas: usize) {
+        self.patch(CONTROLLER, json!({"spec": {"replicas": replicas}}));
+        self.wait(&format!("there are {replicas} controllers"), || {
+            let pods = self.controller_pods();
+            pods.len() == replicas && pods.iter().all(is_serving)
+        });
+    }
+
+    pub fn stop_controller(&self) {
+        self.scale_controller(0);
+    }
+
+    pub fn start_controller(&self) {
+        self.scale_controller(1);
+    }
+
+    pub fn restart_controller(&self) {
+        self.stop_controller();
+        self.start_controller();
+    }
+
+    /// Deletes a node's agent pod, and waits for the next.
+    #[track_caller]
+    pub fn restart_agent(&self, node: &str) {
+        let old = self.agent_pod(node).expect("the node has an agent");
+        self.kubectl(&format!("delete pod -n {NAMESPACE} {} --wait=false", name_of(&old)));
+        self.wait(&format!("{node} has a new agent"), || {
+            self.agent_pod(node).is_some_and(|pod| name_of(&pod) != name_of(&old) && is_serving(&pod))
+        });
+    }
+
+    /// A Lease in our namespace: a node's report is named after it, and its grant is `grant.<node>`.
+    pub fn lease(&self, name: &str) -> Option<Value> {
+        self.get(&format!("{LEASES}/{name}"))
+    }
+
+    /// The holder of the controllers' election Lease.
+    pub fn leader(&self) -> Option<String> {
+        self.lease(LEADER_LEASE)?["spec"]["holderIdentity"].as_str().filter(|holder| !holder.is_empty()).map(Into::into)
+    }
+
+    /// This test's Events about the cluster-scoped object `name`, each as `Reason: message`.
+    pub fn events(&self, name: &str) -> Vec<String> {
+        let events =
+            self.list(&format!("/api/v1/namespaces/default/events?fieldSelector=involvedObject.name%3D{name}"));
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        events.iter().map(|event| format!("{}: {}", text(&event["reason"]), text(&event["message"]))).collect()
+    }
+
+    /// Waits for an Event about `name` whose reason or message contains `text`, and returns it.
+    #[track_caller]
+    pub fn wait_event(&self, name: &str, text: &str) -> String {
+        let what = format!("an Event about {name} says {text:?}");
+        self.wait_for(&what, || self.events(name).into_iter().find(|event| event.contains(text)))
+    }
+}
+
+pub(super) fn is_serving(pod: &Value) -> bool {
+    pod["metadata"]["deletionTimestamp"].is_null() && super::condition(pod, "Ready")["status"] == "True"
+}

@@ -1,0 +1,134 @@
+//! Gives each test the lab to itself, as `up` left it.
+
+use std::ops::Deref;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+use serde_json::{Map, Value, json};
+
+use super::nodes::gate;
+use super::{CONTROLLER, Lab, RESOURCES, must, name_of, workloads};
+use crate::cluster::host::Host;
+
+const OUR_COLLECTIONS: [&str; 4] = [
+    RESOURCES,
+    "/apis/skyhook.nvidia.com/v1alpha1/skyhooks",
+    "/apis/nodewright.nvidia.com/v1alpha1/deploymentpolicies",
+    "/apis/skyhook.nvidia.com/v1alpha1/deploymentpolicies",
+];
+
+/// Owners come before their pods, which they would otherwise replace.
+const WORKLOADS: [&str; 7] = [
+    "/apis/apps/v1/namespaces/default/daemonsets",
+    "/apis/apps/v1/namespaces/default/deployments",
+    "/apis/apps/v1/namespaces/default/replicasets",
+    "/apis/apps/v1/namespaces/default/statefulsets",
+    "/apis/batch/v1/namespaces/default/jobs",
+    "/apis/policy/v1/namespaces/default/poddisruptionbudgets",
+    workloads::PODS,
+];
+
+/// Anything else that a test makes is removed if it carries the label `lab`.
+const LABELLED: [&str; 4] = [
+    "/api/v1/namespaces/nodewright/secrets?labelSelector=lab",
+    "/api/v1/namespaces/nodewright/configmaps?labelSelector=lab",
+    "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings?labelSelector=lab",
+    "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies?labelSelector=lab",
+];
+
+/// The labels and annotations that a kubelet registers with.
+const KUBELET_PREFIXES: [&str; 4] =
+    ["kubernetes.io/", "beta.kubernetes.io/", "node.alpha.kubernetes.io/", "volumes.kubernetes.io/"];
+
+/// One test's hold on the lab. If the test fails, it prints the state of the cluster.
+pub struct Test {
+    lab: Lab,
+    _turn: MutexGuard<'static, ()>,
+}
+
+impl Deref for Test {
+    type Target = Lab;
+
+    fn deref(&self) -> &Lab {
+        &self.lab
+    }
+}
+
+impl Drop for Test {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{}", self.lab.dump());
+        }
+    }
+}
+
+impl Lab {
+    /// Waits for the test before, and resets the lab.
+    pub fn test() -> Test {
+        static TURN: Mutex<()> = Mutex::new(());
+        let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let test = Test { lab: must(Lab::connect()), _turn: turn };
+        test.reset();
+        test
+    }
+
+    /// Leaves every host on, gated, unmarked and with an empty `/lab`; no resource or workload; the lab's chart values.
+    pub fn reset(&self) {
+        for collection in OUR_COLLECTIONS {
+            self.list(collection).iter().for_each(|object| self.remove(&format!("{collection}/{}", name_of(object))));
+        }
+        WORKLOADS.iter().chain(&LABELLED).for_each(|collection| self.delete(collection));
+        self.remove_bare_nodes();
+
+        let hosts: Vec<_> = Host::all().into_iter().map(Host::name).collect();
+        hosts.iter().for_each(|host| self.revive(host));
+        if self.get(CONTROLLER).is_some_and(|controller| controller["spec"]["replicas"] != 1) {
+            self.start_controller();
+        }
+        self.set_values(&[]);
+
+        for host in &hosts {
+            self.wait_on(host, "rm -rf /lab; mkdir /lab");
+            self.edit_node(host, as_registered);
+        }
+        self.delete("/api/v1/namespaces/default/events");
+    }
+
+    /// Deletes an object without waiting for its finalizers.
+    pub(super) fn remove(&self, path: &str) {
+        self.delete(path);
+        self.wait(&format!("{path} is gone"), || {
+            let patched = self.try_patch(path, &json!({"metadata": {"finalizers": null}}));
+            patched.is_err_and(|error| super::is_not_found(&error))
+        });
+    }
+
+    fn revive(&self, host: &str) {
+        if self.find_node(host).is_some_and(|node| node.metadata.deletion_timestamp.is_some()) {
+            self.remove(&format!("/api/v1/nodes/{host}"));
+        }
+        if !self.is_on(host) {
+            self.power_on(host);
+        } else if self.find_node(host).is_none() {
+            self.rejoin(host);
+        } else {
+            self.wait_booted(host);
+        }
+    }
+}
+
+/// The patch that takes a Node back to how it registered.
+fn as_registered(node: &Node) -> Value {
+    let removals = |keys: Vec<&String>| -> Map<_, _> {
+        let added = keys.into_iter().filter(|key| !KUBELET_PREFIXES.iter().any(|prefix| key.starts_with(prefix)));
+        added.map(|key| (key.clone(), Value::Null)).collect()
+    };
+    json!({
+        "metadata": {
+            "labels": removals(node.labels().keys().collect()),
+            "annotations": removals(node.annotations().keys().collect()),
+        },
+        "spec": {"unschedulable": null, "taints": [gate()]},
+    })
+}

@@ -1,0 +1,13 @@
+//! The lab: a real Kubernetes cluster of systemd hosts on one machine, and a harness to drive it. See `docs/lab.md`.
+
+pub mod chart;
+pub mod cluster;
+pub mod harness;
+pub mod layout;
+pub mod lock;
+pub mod process;
+pub mod registry;
+pub mod tools;
+
+pub use harness::*;
+pub use serde_json::{Value, json};

@@ -1,0 +1,40 @@
+//! `lab test`: the unit tests, then the end-to-end tests on the lab.
+
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use nodewright_integration::layout;
+use serde_json::Value;
+
+pub fn run(filters: &[String]) -> Result<()> {
+    // Whatever needs no cluster comes first, while others can still use the lab.
+    if filters.is_empty() {
+        ensure!(cargo_test().status()?.success(), "unit tests failed");
+    }
+    let tests = build_end_to_end_tests()?;
+    crate::with_lab(|lab, lock| {
+        let mut command = lab.command(tests);
+        command.current_dir(layout::checkout().join("integration")).arg("--test-threads=1").args(filters);
+        ensure!(lock.share_with(&mut command).status()?.success(), "end-to-end tests failed");
+        Ok(())
+    })
+}
+
+/// Always the whole workspace: a smaller selection would change features, and compile the dependencies again.
+fn cargo_test() -> Command {
+    let mut cargo = Command::new("cargo");
+    cargo.args(["test", "--release", "--workspace"]).current_dir(layout::checkout());
+    cargo
+}
+
+fn build_end_to_end_tests() -> Result<String> {
+    let mut cargo = cargo_test();
+    cargo.args(["--test", "e2e", "--no-run", "--message-format=json-render-diagnostics"]);
+    let output = cargo.stderr(Stdio::inherit()).output()?;
+    ensure!(output.status.success(), "the end-to-end tests do not compile");
+    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>().flatten();
+    messages
+        .filter(|message| message["target"]["name"] == "e2e")
+        .find_map(|message| message["executable"].as_str().map(String::from))
+        .context("cargo named no end-to-end test program")
+}

@@ -1,0 +1,1 @@
+//! End-to-end tests, a module for each topic. `integration/lab test [FILTER...]` runs them.
