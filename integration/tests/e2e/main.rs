@@ -1,1 +1,2 @@
 //! End-to-end tests, a module for each topic. `integration/lab test [FILTER...]` runs them.
+mod packages;
