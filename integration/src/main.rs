@@ -1,13 +1,16 @@
 //! The program behind `integration/lab`.
 
+mod bench;
+mod demo;
 mod suite;
 
 use std::ffi::OsString;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, Parser};
 use nodewright_integration::cluster::host::Host;
 use nodewright_integration::cluster::{self, DEFAULT_HOSTS, hub};
@@ -19,6 +22,10 @@ use nodewright_integration::{Lab, chart};
 #[derive(Parser)]
 #[command(name = "lab", bin_name = "integration/lab")]
 enum Cli {
+    /// Set everything up, tell the story of a node's hand-off and of two reboots, and clean up
+    Demo,
+    /// Print each figure beside its baselines
+    Bench { name: Option<bench::Case> },
     /// Set everything up and run every test, or only the end-to-end tests whose names contain a FILTER
     Test { filter: Vec<String> },
     /// Start the cluster, install this checkout's build and wait for it
@@ -76,6 +83,8 @@ fn main() -> ExitCode {
 
 fn run(cli: Cli) -> Result<ExitCode> {
     match cli {
+        Cli::Demo => with_lab(|lab, _| demo::run(lab))?,
+        Cli::Bench { name } => with_lab(|lab, _| bench::run(lab, name))?,
         Cli::Test { filter } => suite::run(&filter)?,
         Cli::Up { nodes } => {
             let _lock = Lock::acquire()?;
@@ -117,7 +126,8 @@ fn become_command(command: &mut Command) -> Result<ExitCode> {
 fn with_lab(work: impl FnOnce(&Lab, &Lock) -> Result<()>) -> Result<()> {
     let lock = Lock::acquire()?;
     let was_up = hub::pid().is_some();
-    let outcome = cluster::up(DEFAULT_HOSTS).and_then(|lab| {
+    let session = || {
+        let lab = cluster::up(DEFAULT_HOSTS)?;
         // Bare Nodes that an interrupted run has left would keep the agents' DaemonSet from ever being ready.
         lab.remove_bare_nodes();
         chart::install(&lab)?;
@@ -127,7 +137,10 @@ fn with_lab(work: impl FnOnce(&Lab, &Lock) -> Result<()>) -> Result<()> {
             lab.reset();
         }
         outcome
-    });
+    };
+    // The harness fails by panicking, and the lab must go down then too.
+    let outcome = catch_unwind(AssertUnwindSafe(session))
+        .unwrap_or_else(|_| Err(anyhow!("stopped, in this state:\n{}", Lab::connect()?.dump())));
     if !was_up {
         cluster::down()?;
     }

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom};
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
@@ -14,6 +15,8 @@ pub struct Call {
     pub user: String,
     /// The node of the pod whose token made the request, if a pod's did.
     pub node: String,
+    /// That pod's name.
+    pub pod: String,
     pub verb: String,
     /// With its subresource, as in `nodewrights/status`.
     pub resource: String,
@@ -29,6 +32,7 @@ impl Call {
         Some(Self {
             user: text("/user/username"),
             node: text("/user/extra/authentication.kubernetes.io~1node-name/0"),
+            pod: text("/user/extra/authentication.kubernetes.io~1pod-name/0"),
             verb: text("/verb"),
             resource: resource.trim_end_matches('/').into(),
             name: text("/objectRef/name"),
@@ -59,6 +63,18 @@ impl Lab {
     /// The audit log from now on.
     pub fn audit(&self) -> AuditLog {
         AuditLog { offset: must(fs::metadata(layout::log("audit"))).len() }
+    }
+
+    /// Waits until the agents and the controller have written nothing for `span`.
+    #[track_caller]
+    pub fn wait_until_quiet(&self, span: Duration) {
+        let (mut audit, mut since) = (self.audit(), Instant::now());
+        self.wait("we have stopped writing", || {
+            if !audit.our_writes().is_empty() {
+                (audit, since) = (self.audit(), Instant::now());
+            }
+            since.elapsed() > span
+        });
     }
 }
 

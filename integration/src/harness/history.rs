@@ -79,6 +79,15 @@ impl<K: Resource + Clone + Debug + DeserializeOwned> History<K> {
         }
     }
 
+    /// The version at this place in the recording, waiting for it if need be.
+    #[track_caller]
+    pub fn nth(&mut self, index: usize) -> &Version<K> {
+        while self.versions.len() <= index {
+            self.versions.push(must(self.arrivals.recv_timeout(Duration::from_secs(60))));
+        }
+        &self.versions[index]
+    }
+
     /// Every version of every object, in order, up to the ones stored now.
     #[track_caller]
     pub fn all(&mut self) -> Vec<K> {

@@ -30,6 +30,22 @@ impl Lab {
         self.on(node, &format!("[ ! -e '{path}' ] || cat '{path}'")).lines().map(String::from).collect()
     }
 
+    /// How often [`COUNT`](super::COUNT) has run on a host in this test.
+    pub fn runs(&self, node: &str) -> usize {
+        self.lines(node, "/lab/ran").len()
+    }
+
+    /// Waits until [`HOLD`](super::HOLD) has started on a host.
+    #[track_caller]
+    pub fn wait_held(&self, node: &str) {
+        self.wait_on(node, "test -e /lab/held");
+    }
+
+    /// Lets [`HOLD`](super::HOLD) end on a host.
+    pub fn let_go(&self, node: &str) {
+        self.on(node, "touch /lab/go");
+    }
+
     /// The host's boot ID, or `None` while it is not running.
     pub fn boot_id(&self, node: &str) -> Option<String> {
         let pid = must(Host::named(node)).pid()?;

@@ -36,7 +36,7 @@ pub use self::images::package_layer;
 pub use self::nodes::{GATE, NodeFacts};
 pub use self::product::{AGENTS, CONTROLLER, NAMESPACE};
 pub use self::reset::Test;
-pub use self::resources::{RESOURCES, condition, manifest, only_on, script};
+pub use self::resources::*;
 pub use self::workloads::{daemon_set, pod};
 use crate::cluster::hub;
 use crate::process::Run;

@@ -11,7 +11,9 @@ pub const AGENTS: &str = "/apis/apps/v1/namespaces/nodewright/daemonsets/nodewri
 /// The API path of the controller's Deployment.
 pub const CONTROLLER: &str = "/apis/apps/v1/namespaces/nodewright/deployments/nodewright-controller";
 pub(super) const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/nodewright/leases";
-pub(super) const LEADER_LEASE: &str = "nodewright-controller";
+pub(super) const LEADER_LEASE: &str = "nodewright.leader";
+/// A label that no node has.
+pub(super) const NO_AGENTS: &str = "example.com/agents-stopped";
 const PODS: &str = "/api/v1/namespaces/nodewright/pods";
 
 impl Lab {
@@ -30,6 +32,13 @@ impl Lab {
 
     pub fn controller_pods(&self) -> Vec<Value> {
         self.list(&format!("{PODS}?labelSelector=app.kubernetes.io/component%3Dcontroller"))
+    }
+
+    /// Two hosts that run no controller: rebooting them does not make a test wait for an election.
+    pub fn spare_hosts(&self) -> [&'static str; 2] {
+        let (pods, mut hosts) = (self.controller_pods(), super::HOSTS);
+        hosts.sort_by_key(|host| pods.iter().any(|pod| pod["spec"]["nodeName"] == *host));
+        [hosts[0], hosts[1]]
     }
 
     pub fn agent_pod(&self, node: &str) -> Option<Value> {
@@ -61,6 +70,17 @@ impl Lab {
         self.start_controller();
     }
 
+    /// Takes the agent off every node, until [`Lab::start_agents`] or the end of the test.
+    #[track_caller]
+    pub fn stop_agents(&self) {
+        self.patch(AGENTS, json!({"spec": {"template": {"spec": {"nodeSelector": {NO_AGENTS: "true"}}}}}));
+        self.wait("the agents have gone", || super::HOSTS.iter().all(|host| self.agent_pod(host).is_none()));
+    }
+
+    pub fn start_agents(&self) {
+        self.patch(AGENTS, json!({"spec": {"template": {"spec": {"nodeSelector": {NO_AGENTS: null}}}}}));
+    }
+
     /// Deletes a node's agent pod, and waits for the next.
     #[track_caller]
     pub fn restart_agent(&self, node: &str) {
@@ -74,6 +94,14 @@ impl Lab {
     /// A Lease in our namespace: a node's report is named after it, and its grant is `grant.<node>`.
     pub fn lease(&self, name: &str) -> Option<Value> {
         self.get(&format!("{LEASES}/{name}"))
+    }
+
+    /// The message in one of our Leases; null if there is none.
+    pub fn payload(&self, lease: &str) -> Value {
+        let parse = |lease: Value| {
+            serde_json::from_str(lease["metadata"]["annotations"]["nodewright.nvidia.com/payload"].as_str()?).ok()
+        };
+        self.lease(lease).and_then(parse).unwrap_or_default()
     }
 
     /// The holder of the controllers' election Lease.

@@ -8,12 +8,13 @@ use kube::ResourceExt;
 use serde_json::{Map, Value, json};
 
 use super::nodes::gate;
-use super::{CONTROLLER, Lab, RESOURCES, must, name_of, workloads};
+use super::product::NO_AGENTS;
+use super::{AGENTS, CONTROLLER, Lab, RESOURCES, must, name_of, workloads};
 use crate::cluster::host::Host;
 
 const OUR_COLLECTIONS: [&str; 4] = [
     RESOURCES,
-    "/apis/skyhook.nvidia.com/v1alpha1/skyhooks",
+    super::SKYHOOKS,
     "/apis/nodewright.nvidia.com/v1alpha1/deploymentpolicies",
     "/apis/skyhook.nvidia.com/v1alpha1/deploymentpolicies",
 ];
@@ -40,6 +41,11 @@ const LABELLED: [&str; 4] = [
 /// The labels and annotations that a kubelet registers with.
 const KUBELET_PREFIXES: [&str; 4] =
     ["kubernetes.io/", "beta.kubernetes.io/", "node.alpha.kubernetes.io/", "volumes.kubernetes.io/"];
+
+/// Ends steps that still wait for their test, and runs the `/lab/undo` of a test that changed more than `/lab`.
+const CLEAN_HOST: &str = "systemctl kill --signal=KILL 'nodewright-*.scope' || true
+                          [ ! -e /lab/undo ] || bash /lab/undo
+                          rm -rf /lab; mkdir /lab";
 
 /// One test's hold on the lab. If the test fails, it prints the state of the cluster.
 pub struct Test {
@@ -86,10 +92,20 @@ impl Lab {
         if self.get(CONTROLLER).is_some_and(|controller| controller["spec"]["replicas"] != 1) {
             self.start_controller();
         }
+        if self
+            .get(AGENTS)
+            .is_some_and(|agents| !agents["spec"]["template"]["spec"]["nodeSelector"][NO_AGENTS].is_null())
+        {
+            self.start_agents();
+        }
         self.set_values(&[]);
 
         for host in &hosts {
-            self.wait_on(host, "rm -rf /lab; mkdir /lab");
+            // Until then, the controller could still mark the node for a resource of the test before.
+            self.wait(&format!("{host} is granted nothing, and has forgotten the test before"), || {
+                let forgotten = self.payload(host)["resources"].as_object().is_none_or(Map::is_empty);
+                forgotten && self.payload(&format!("grant.{host}"))["assignments"].as_array().is_none_or(Vec::is_empty)
+            });
             self.edit_node(host, as_registered);
         }
         self.delete("/api/v1/namespaces/default/events");
@@ -108,13 +124,12 @@ impl Lab {
         if self.find_node(host).is_some_and(|node| node.metadata.deletion_timestamp.is_some()) {
             self.remove(&format!("/api/v1/nodes/{host}"));
         }
-        if !self.is_on(host) {
-            self.power_on(host);
-        } else if self.find_node(host).is_none() {
+        must(must(Host::named(host)).power_on());
+        self.wait_on(host, CLEAN_HOST);
+        if self.find_node(host).is_none() {
             self.rejoin(host);
-        } else {
-            self.wait_booted(host);
         }
+        self.wait_booted(host);
     }
 }
 

@@ -6,6 +6,8 @@ use super::{Lab, must};
 
 /// The API path of the NodeWright collection.
 pub const RESOURCES: &str = "/apis/nodewright.nvidia.com/v1alpha1/nodewrights";
+/// The API path of the Skyhook collection.
+pub const SKYHOOKS: &str = "/apis/skyhook.nvidia.com/v1alpha1/skyhooks";
 
 pub fn manifest(name: &str, spec: Value) -> Value {
     json!({"apiVersion": "nodewright.nvidia.com/v1alpha1", "kind": "NodeWright", "metadata": {"name": name}, "spec": spec})
@@ -16,9 +18,42 @@ pub fn script(apply: &str) -> Value {
     json!({"version": "1.0.0", "configMap": {"apply.sh": apply}})
 }
 
+/// A [`script`] package with an interrupt of this type.
+pub fn interrupting(kind: &str, apply: &str) -> Value {
+    let mut package = script(apply);
+    package["interrupt"] = json!({"type": kind});
+    package
+}
+
+/// A script that appends a line to the host's `/lab/ran`, for [`Lab::runs`] to count.
+pub const COUNT: &str = "mkdir -p /lab; echo ran >> /lab/ran";
+/// A script that runs from [`Lab::wait_held`] until [`Lab::let_go`].
+pub const HOLD: &str = "mkdir -p /lab; touch /lab/held; until [ -e /lab/go ]; do sleep 0.05; done";
+
+/// The spec of a required resource with one package.
+pub fn required(package: Value) -> Value {
+    json!({"runtimeRequired": true, "packages": {"setup": package}})
+}
+
+/// `spec`, with `fields` added.
+pub fn with(mut spec: Value, fields: Value) -> Value {
+    fields.as_object().into_iter().flatten().for_each(|(key, value)| spec[key] = value.clone());
+    spec
+}
+
+/// `spec`, for these nodes only.
+pub fn on_nodes(nodes: &[&str], spec: Value) -> Value {
+    with(spec, json!({"nodeSelectors": only_on(nodes)}))
+}
+
 /// A `nodeSelectors` for these nodes.
 pub fn only_on(nodes: &[&str]) -> Value {
     json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": nodes}]})
+}
+
+/// The same resource in the older API group.
+pub fn skyhook(name: &str, spec: Value) -> Value {
+    with(manifest(name, spec), json!({"apiVersion": "skyhook.nvidia.com/v1alpha1", "kind": "Skyhook"}))
 }
 
 /// One of an object's status conditions; null if it has none of that type.

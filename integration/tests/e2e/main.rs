@@ -1,2 +1,13 @@
 //! End-to-end tests, a module for each topic. `integration/lab test [FILTER...]` runs them.
+
+mod access;
+mod availability;
+mod gate;
+mod hand_off;
+mod joining;
+mod manifests;
 mod packages;
+mod selection;
+mod skyhook;
+mod status;
+mod steps;
