@@ -1,0 +1,163 @@
+//! Runs one step to its end, or ends its whole tree at the time limit.
+
+use std::{
+    fs::File,
+    io::{self, PipeReader, Read},
+    os::fd::AsFd,
+    process::{Command, Stdio},
+    time::{Duration, Instant},
+};
+
+use nix::{
+    fcntl::{FcntlArg, OFlag, fcntl},
+    poll::{PollFd, PollFlags, PollTimeout, poll},
+    sys::{
+        prctl,
+        signal::{SigSet, Signal, kill},
+        signalfd::{SfdFlags, SignalFd},
+        wait::{WaitPidFlag, WaitStatus, waitpid},
+    },
+    unistd::Pid,
+};
+
+use crate::{Exit, Job, Outcome, durable, output::Output, processes, sys};
+
+/// How long to keep killing a tree. A process stuck in the kernel dies only when it comes out.
+const KILL_PATIENCE: Duration = Duration::from_secs(10);
+/// Orphans that are reparented elsewhere send no SIGCHLD, so a dying tree is looked at this often.
+const KILL_ROUND: Duration = Duration::from_millis(100);
+
+pub fn run(job: &Job) -> anyhow::Result<()> {
+    let started = Instant::now();
+    // Orphans become our children, so that no process of the step can leave its tree.
+    prctl::set_child_subreaper(true)?;
+    // A stopping scope signals the step as well; we stay to record how it ended.
+    SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM, Signal::SIGHUP]).thread_block()?;
+    let exits = SignalFd::with_flags(&Signal::SIGCHLD.into(), SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
+    let mut step = Step { exits, pipe: None, output: Output::open(job)?, pid: None, exit: None };
+
+    let exit = match step.spawn(job) {
+        Ok(()) => step.wait(job, started)?,
+        Err(error) => Exit::NotStarted(error.to_string()),
+    };
+    step.drain()?;
+    let elapsed = started.elapsed();
+    if job.sync {
+        durable::sync_host()?;
+    }
+    let outcome = serde_json::to_vec(&Outcome { exit, elapsed, tail: step.output.tail() })?;
+    if job.sync {
+        durable::write(&job.result_file, &outcome, 0o600)?;
+    } else {
+        std::fs::write(&job.result_file, outcome)?;
+    }
+    File::from(io::stdout().as_fd().try_clone_to_owned()?).unlock()?;
+
+    // A daemon that the step left behind would die of SIGPIPE if nobody read its output.
+    while step.pipe.is_some() {
+        step.pump(None)?;
+    }
+    step.output.write(&[], true);
+    Ok(())
+}
+
+struct Step {
+    exits: SignalFd,
+    pipe: Option<PipeReader>,
+    output: Output,
+    pid: Option<Pid>,
+    exit: Option<Exit>,
+}
+
+impl Step {
+    fn spawn(&mut self, job: &Job) -> io::Result<()> {
+        let (reader, writer) = io::pipe()?;
+        fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        let mut command = Command::new(&job.program);
+        command.args(&job.arguments).current_dir(&job.folder).env_clear().envs(&job.env);
+        command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
+        sys::prepare(&mut command);
+        // The agent's pod is nearly exempt from the OOM killer, which a step must not inherit.
+        std::fs::write("/proc/self/oom_score_adj", "0").ok();
+        self.pid = Some(Pid::from_raw(command.spawn()?.id() as i32));
+        self.pipe = Some(reader);
+        Ok(())
+    }
+
+    fn wait(&mut self, job: &Job, started: Instant) -> io::Result<Exit> {
+        loop {
+            if let Some(exit) = self.exit.take() {
+                return Ok(exit);
+            }
+            match job.timeout.map(|timeout| timeout.saturating_sub(started.elapsed())) {
+                Some(Duration::ZERO) => break,
+                left => self.pump(left)?,
+            }
+        }
+        let signal_all = |signal: Signal| {
+            processes::descendants(Pid::this()).into_iter().filter(|pid| kill(*pid, signal).is_ok()).count()
+        };
+        signal_all(Signal::SIGTERM);
+        let stopping = Instant::now();
+        let mut looked = stopping;
+        while stopping.elapsed() < job.grace.saturating_add(KILL_PATIENCE) {
+            self.pump(Some(KILL_ROUND))?;
+            if self.exit.take().is_none() && looked.elapsed() < KILL_ROUND {
+                continue;
+            }
+            looked = Instant::now();
+            let overdue = stopping.elapsed() >= job.grace;
+            let left = if overdue { signal_all(Signal::SIGKILL) } else { processes::descendants(Pid::this()).len() };
+            if left == 0 {
+                break;
+            }
+        }
+        Ok(Exit::TimedOut)
+    }
+
+    /// Waits for output or for a process to exit, and deals with what came.
+    fn pump(&mut self, timeout: Option<Duration>) -> io::Result<()> {
+        let sources = [Some(self.exits.as_fd()), self.pipe.as_ref().map(AsFd::as_fd)];
+        let mut sources: Vec<PollFd> = sources.into_iter().flatten().map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        let timeout = timeout.map_or(PollTimeout::NONE, |timeout| timeout.try_into().unwrap_or(PollTimeout::MAX));
+        poll(&mut sources, timeout)?;
+        self.read()?;
+        while self.exits.read_signal()?.is_some() {}
+        loop {
+            let (pid, exit) = match waitpid(None, Some(WaitPidFlag::WNOHANG)) {
+                Ok(WaitStatus::Exited(pid, code)) => (pid, Exit::Code(code)),
+                Ok(WaitStatus::Signaled(pid, signal, _)) => (pid, Exit::Signal(signal.to_string())),
+                _ => return Ok(()),
+            };
+            if Some(pid) == self.pid {
+                self.exit = Some(exit);
+            }
+        }
+    }
+
+    /// Whether there was anything to read.
+    fn read(&mut self) -> io::Result<bool> {
+        let mut buffer = [0; 64 << 10];
+        match self.pipe.as_mut().map(|pipe| pipe.read(&mut buffer)) {
+            Some(Ok(0)) => self.pipe = None,
+            Some(Ok(count)) => {
+                self.output.write(&buffer[..count], false);
+                return Ok(true);
+            }
+            Some(Err(error)) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
+            _ => {}
+        }
+        Ok(false)
+    }
+
+    /// Takes what the step left in the pipe: 1 MiB at most, as a daemon may keep it full.
+    fn drain(&mut self) -> io::Result<()> {
+        for _ in 0..16 {
+            if !self.read()? {
+                break;
+            }
+        }
+        self.output.write(&[], true);
+        Ok(())
+    }
+}

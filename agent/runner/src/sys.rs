@@ -1,0 +1,54 @@
+//! The process attributes that a step starts with. All of the product's `unsafe` is here.
+#![allow(unsafe_code)]
+
+use std::{
+    os::unix::{net::UnixStream, process::CommandExt},
+    process::Command,
+    ptr,
+};
+
+use nix::{
+    libc,
+    sys::{
+        prctl,
+        signal::{SigSet, Signal},
+        socket::{getsockopt, sockopt::PeerCredentials},
+        stat::{Mode, umask},
+    },
+    unistd::setsid,
+};
+
+const RUNTIME_SOCKETS: [&str; 4] =
+    ["/run/k3s/containerd/containerd.sock", "/run/k0s/containerd.sock", "/run/containerd/containerd.sock", "/run/crio/crio.sock"];
+
+/// Makes the command start as a service would, and with the running container runtime's resource limits.
+pub fn prepare(command: &mut Command) {
+    let limits = runtime_limits();
+    let in_child = move || {
+        setsid()?;
+        umask(Mode::from_bits_truncate(0o022));
+        SigSet::empty().thread_set_mask()?;
+        // Without its runner a step has no result and runs again; the two runs must not overlap.
+        prctl::set_pdeathsig(Signal::SIGKILL)?;
+        for (resource, limit) in &limits {
+            // SAFETY: `limit` is a live `rlimit`, and no old value is asked for. A refusal leaves the inherited limit.
+            unsafe { libc::prlimit(0, *resource as _, limit, ptr::null_mut()) };
+        }
+        Ok(())
+    };
+    // SAFETY: the runner has one thread, and the closure makes only system calls, without allocating.
+    unsafe { command.pre_exec(in_child) };
+}
+
+fn runtime_limits() -> Vec<(u32, libc::rlimit)> {
+    let listener = |path: &&str| getsockopt(&UnixStream::connect(path).ok()?, PeerCredentials).ok();
+    let Some(runtime) = RUNTIME_SOCKETS.iter().find_map(listener) else { return Vec::new() };
+    let read = |resource: u32| {
+        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+        // SAFETY: no new value is given, and `limit` is a live `rlimit` for the kernel to fill.
+        let result = unsafe { libc::prlimit(runtime.pid(), resource as _, ptr::null(), &mut limit) };
+        (result == 0).then_some((resource, limit))
+    };
+    // The kernel refuses the first number past the last kind of limit.
+    (0..).map_while(read).collect()
+}

@@ -1,0 +1,180 @@
+//! A package's folder on the host: `$SKYHOOK_DIR`.
+
+use std::{
+    fs::{self, File, Permissions},
+    io::{self, Read},
+    os::unix::fs::{PermissionsExt, symlink},
+    path::{Path, PathBuf},
+};
+
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+use nodewright_api::{id::ResourceUid, spec::Origin};
+use nodewright_image::{Image, Links, copy_tree};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{
+    builtin, entries,
+    manifest::{self, Manifest},
+    remove_tree,
+};
+use crate::plan::Job;
+
+/// Our own files inside the folder: the stamp, and the image's configmaps/ as it came.
+const OURS: &str = ".nodewright";
+/// A larger step is taken to be a program, not a script.
+const SCRIPT_LIMIT: u64 = 4 << 20;
+
+/// Says whose folder this is and what it was made from. Folders without one are never ours to remove.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub lineage: ResourceUid,
+    pub key: String,
+    pub version: String,
+    pub source: String,
+    /// Empty until the files are all there.
+    pub digest: String,
+}
+
+impl Stamp {
+    pub fn read(folder: &Path) -> Option<Self> {
+        serde_json::from_slice(&fs::read(folder.join(OURS).join("stamp.json")).ok()?).ok()
+    }
+
+    fn write(&self, folder: &Path) -> io::Result<()> {
+        fs::create_dir_all(folder.join(OURS))?;
+        fs::write(folder.join(OURS).join("stamp.json"), serde_json::to_vec(self)?)
+    }
+
+    fn of(job: &Job, digest: &str) -> Self {
+        let spec = job.record.spec();
+        let source = match spec.origin() {
+            Origin::Image(repository) => format!("{repository}@{}", spec.container_sha.as_deref().unwrap_or_default()),
+            Origin::Builtin(name) => format!("{}@{}", builtin::name(name), *builtin::DIGEST),
+        };
+        Self { lineage: job.lineage.clone(), key: job.key.clone(), version: spec.version.clone(), source, digest: digest.into() }
+    }
+}
+
+pub fn path(root: &Path, job: &Job) -> PathBuf {
+    let package = &job.record.package;
+    root.join(&job.resource).join(format!("{}-{}-{}-{}", job.key, package.spec.version, job.uid, package.generation))
+}
+
+/// This version's folder, under whichever generation it was made.
+fn existing(root: &Path, job: &Job) -> Option<(PathBuf, Stamp)> {
+    let ours = |it: &Stamp| (&it.lineage, &it.key, &it.version) == (&job.lineage, &job.key, &job.record.spec().version);
+    let named = |path: &PathBuf| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(job.key.as_bytes()));
+    let folders = entries(&root.join(&job.resource)).filter(named).filter(|path| !path.is_symlink());
+    folders.filter_map(|path| Some((path.clone(), Stamp::read(&path).filter(ours)?))).next()
+}
+
+/// The folder, if it holds the package whole and from the wanted source. Then no registry is needed.
+pub fn usable(root: &Path, job: &Job) -> Option<PathBuf> {
+    let (path, stamp) = existing(root, job)?;
+    (!stamp.digest.is_empty() && stamp == Stamp::of(job, &stamp.digest)).then_some(path)
+}
+
+/// The configmaps/ that came with the package in `folder`.
+pub fn own_config_files(folder: &Path) -> PathBuf {
+    if Stamp::read(folder).is_some() { folder.join(OURS).join("configmaps") } else { folder.join("configmaps") }
+}
+
+/// Makes the folder right for the job. Without `image`, an image's files stay as they are.
+pub fn lay_out(root: &Path, job: &Job, image: Option<&Image>, node: &Node) -> io::Result<()> {
+    let folder = path(root, job);
+    let old = existing(root, job);
+    if let Some((old, _)) = old.as_ref().filter(|(old, _)| *old != folder) {
+        // What steps wrote moves along with the generation, and paths that they gave out keep working.
+        remove_tree(&folder)?;
+        fs::rename(old, &folder)?;
+        symlink(folder.file_name().unwrap_or_default(), old)?;
+    }
+    let origin = job.record.spec().origin();
+    let digest = if let Origin::Builtin(_) = origin { Some("builtin") } else { image.map(|image| image.digest.as_str()) };
+    if let Some(stamp) = digest.map(|digest| Stamp::of(job, digest)).filter(|new| old.is_none_or(|(_, old)| old != *new)) {
+        Stamp::of(job, "").write(&folder)?;
+        for stale in ["configmaps", "root_dir", "skyhook_dir"] {
+            remove_tree(&folder.join(stale))?;
+        }
+        match (origin, image) {
+            (Origin::Builtin(name), _) => builtin::unpack(name, &folder)?,
+            (_, Some(image)) => copy_tree(&image.dir, &folder, Links::Replace)?,
+            (_, None) => {}
+        }
+        // The image may have brought anything under our name, links included.
+        remove_tree(&folder.join(OURS))?;
+        Stamp::of(job, "").write(&folder)?;
+        if is_folder(&folder.join("configmaps")) {
+            fs::rename(folder.join("configmaps"), own_config_files(&folder))?;
+        }
+        make_steps_runnable(&folder).map_err(io::Error::other)?;
+        stamp.write(&folder)?;
+    }
+    write_config(&folder, job)?;
+    write_metadata(&folder, job, node)
+}
+
+pub fn is_folder(path: &Path) -> bool {
+    fs::symlink_metadata(path).is_ok_and(|metadata| metadata.is_dir())
+}
+
+fn make_steps_runnable(folder: &Path) -> anyhow::Result<()> {
+    for step in Manifest::read(folder)?.all_steps() {
+        let path = manifest::inside(folder, &format!("skyhook_dir/{}", step.path))?;
+        let metadata = fs::metadata(&path)?;
+        let mut text = String::new();
+        let is_text = metadata.len() <= SCRIPT_LIMIT && File::open(&path)?.read_to_string(&mut text).is_ok();
+        if let Some(clean) = unix_script(&text).filter(|_| is_text) {
+            fs::write(&path, clean)?;
+        }
+        fs::set_permissions(&path, Permissions::from_mode(metadata.permissions().mode() | 0o111))?;
+    }
+    Ok(())
+}
+
+/// The script as it was meant, if a Windows editor has saved it. No shell could run it as it is.
+fn unix_script(text: &str) -> Option<String> {
+    let plain = text.trim_start_matches('\u{feff}');
+    let crlf = plain.split_once('\n').is_some_and(|(first, _)| first.ends_with('\r'));
+    (crlf || plain.len() != text.len()).then(|| if crlf { plain.replace("\r\n", "\n") } else { plain.to_owned() })
+}
+
+fn write_config(folder: &Path, job: &Job) -> io::Result<()> {
+    let config = fresh_folder(folder, "configmaps")?;
+    if own_config_files(folder).exists() {
+        copy_tree(&own_config_files(folder), &config, Links::Replace)?;
+    }
+    for (name, content) in &job.record.spec().config_map {
+        if Path::new(name).file_name().is_none_or(|file| file != name.as_str()) {
+            return Err(io::Error::other(format!("configMap key {name:?} is not a file's name")));
+        }
+        let script = name.ends_with(".sh").then(|| unix_script(content)).flatten();
+        remove_tree(&config.join(name))?;
+        fs::write(config.join(name), script.as_ref().unwrap_or(content))?;
+    }
+    Ok(())
+}
+
+fn write_metadata(folder: &Path, job: &Job, node: &Node) -> io::Result<()> {
+    let metadata = fresh_folder(folder, "node-metadata")?;
+    let packages = job.revision.iter().flat_map(|revision| &revision.packages).chain([(&job.key, &job.record.package)]);
+    let packages: serde_json::Map<_, _> = packages
+        .map(|(key, it)| {
+            let image = if let Origin::Image(repository) = it.spec.origin() { repository } else { "" };
+            (key.clone(), json!({"name": key, "version": it.spec.version, "image": image}))
+        })
+        .collect();
+    let packages = json!({"agentVersion": env!("CARGO_PKG_VERSION"), "packages": packages});
+    [("labels.json", json!(node.labels())), ("annotations.json", json!(node.annotations())), ("packages.json", packages)]
+        .iter()
+        .try_for_each(|(name, content)| fs::write(metadata.join(name), content.to_string()))
+}
+
+fn fresh_folder(parent: &Path, name: &str) -> io::Result<PathBuf> {
+    let path = parent.join(name);
+    remove_tree(&path)?;
+    fs::create_dir(&path)?;
+    Ok(path)
+}

@@ -1,0 +1,186 @@
+//! The real host. The agent lives in its namespaces, so every path here is the host's own.
+
+mod builtin;
+mod collect;
+mod env;
+mod folder;
+mod interrupt;
+mod logs;
+mod manifest;
+mod notice;
+mod stage;
+mod step;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    fs::{self, DirBuilder, File},
+    io,
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+    sync::Mutex,
+};
+
+use anyhow::{Context, bail};
+use nix::sched::{CloneFlags, setns};
+use nodewright_api::{
+    protocol::{self, Failure, FailureReason, Unreadable},
+    time::GoDuration,
+};
+use nodewright_image::{Image, Source, Store};
+use nodewright_runner::durable;
+use tokio::sync::OnceCell;
+
+use crate::{
+    engine::Host,
+    plan::{HostState, Outcome, Work},
+    values::Values,
+};
+
+pub const RUNNER: &str = "nodewright-runner";
+
+#[derive(clap::Args)]
+pub struct Settings {
+    /// Where packages and the agent's state are kept. Programs must be able to run from there.
+    #[arg(long, env, default_value = "/var/lib/skyhook")]
+    copy_dir_root: PathBuf,
+    /// Where steps' log files go.
+    #[arg(long, env, default_value = "/var/log/skyhook")]
+    agent_log_root: PathBuf,
+    /// How long after the reboot command the host may still be up before the attempt has failed.
+    #[arg(long, env, default_value = "10m", value_parser = |text: &str| GoDuration::parse(text).ok_or("not a duration"))]
+    reboot_timeout: GoDuration,
+    /// JSON: a registry's host to the URLs of its mirrors.
+    #[arg(long, env, default_value = "{}", value_parser = |text: &str| serde_json::from_str::<Mirrors>(text))]
+    registry_mirrors: Mirrors,
+    /// The node's address, for packages that ask for `status.hostIP`.
+    #[arg(long, env)]
+    host_ip: String,
+}
+
+type Mirrors = BTreeMap<String, Vec<String>>;
+
+/// Moves this process into the namespaces of the host's PID 1. It must still have one thread.
+pub fn enter() -> anyhow::Result<()> {
+    // The mount namespace goes last: it changes what the paths mean.
+    for name in ["cgroup", "ipc", "uts", "net", "mnt"] {
+        let enter = || anyhow::Ok(setns(File::open(format!("/proc/1/ns/{name}"))?, CloneFlags::empty())?);
+        enter().with_context(|| format!("cannot enter the host's {name} namespace: the pod needs hostPID and privilege"))?;
+    }
+    Ok(())
+}
+
+pub struct LinuxHost {
+    settings: Settings,
+    /// The agent's own folder. No resource can have its name.
+    home: PathBuf,
+    images: Store,
+    /// What each tag stood for when its package was prepared.
+    fetched: Mutex<HashMap<Source, Image>>,
+    runner: Vec<u8>,
+    runner_installed: OnceCell<()>,
+    has_systemd: bool,
+}
+
+impl LinuxHost {
+    pub fn new(settings: Settings, runner: Vec<u8>) -> Self {
+        let home = settings.copy_dir_root.join(".nodewright");
+        let mirrors = settings.registry_mirrors.clone();
+        Self {
+            images: Store::new(nodewright_image::Settings { cache: home.join("images"), mirrors }),
+            settings,
+            home,
+            fetched: Mutex::default(),
+            runner,
+            runner_installed: OnceCell::new(),
+            has_systemd: Path::new("/run/systemd/system").is_dir(),
+        }
+    }
+
+    fn state_file(&self) -> PathBuf {
+        self.home.join("state.json")
+    }
+
+    fn runs(&self) -> PathBuf {
+        self.home.join("runs")
+    }
+}
+
+impl Host for LinuxHost {
+    fn load(&self) -> anyhow::Result<(HostState, Option<String>)> {
+        let (path, damaged) = (self.state_file(), self.home.join("state.json.damaged"));
+        let stored = match fs::read(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            bytes => match protocol::decode::<HostState>(&String::from_utf8_lossy(&bytes.context("the state file")?)) {
+                Ok(state) => Some(state),
+                Err(error @ Unreadable::TooNew(_)) => bail!("cannot use {}: {error}", path.display()),
+                Err(Unreadable::Corrupt(_)) => fs::rename(&path, &damaged).map(|()| None)?,
+            },
+        };
+        if stored.is_none() {
+            // Runs are numbered from the start again, and must not find the results of others.
+            remove_tree(&self.runs())?;
+        }
+        let mut state = stored.unwrap_or_default();
+        state.boot(&fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().into());
+
+        let warning = match (damaged.exists(), self.has_systemd) {
+            (true, _) => Some(format!(
+                "the state file was damaged and is set aside as {}, so packages ran again; remove it and restart the agent to clear this",
+                damaged.display()
+            )),
+            (_, false) => Some("the host has no systemd: steps die with the agent's pod, and have no resource limits".into()),
+            _ => None,
+        };
+        Ok((state, warning))
+    }
+
+    async fn save(&self, state: &HostState) -> Result<(), Failure> {
+        let (home, path, json) = (self.home.clone(), self.state_file(), protocol::encode(state));
+        blocking("write the state file", move || {
+            fs::create_dir_all(home.parent().unwrap_or(&home))?;
+            DirBuilder::new().recursive(true).mode(0o700).create(&home)?;
+            durable::write(&path, json.as_bytes(), 0o600)
+        })
+        .await
+    }
+
+    async fn perform(&self, work: &Work, values: &Values) -> Outcome {
+        match work {
+            Work::Prepare(job) => self.prepare(job, values).await.into(),
+            Work::Stage(job) => self.run_stage(job, values).await,
+            Work::Check(job) => self.run_checks(job, values).await,
+            Work::Interrupt(interrupting) => self.interrupt(interrupting).await.into(),
+            Work::PowerOff(_) => self.power_off().await.into(),
+            Work::Signal(signals) => notice::signal(signals).into(),
+            Work::Collect(state) => self.collect(state.clone()).await.into(),
+        }
+    }
+}
+
+/// Runs file-system work off the agent's one thread. `action` completes "cannot ...".
+async fn blocking<T: Send + 'static>(
+    action: &str,
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> Result<T, Failure> {
+    tokio::task::spawn_blocking(work).await.map_err(io::Error::other).flatten().map_err(|error| io_failure(action, &error))
+}
+
+fn io_failure(action: &str, error: &io::Error) -> Failure {
+    let full = matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
+    Failure::new(if full { FailureReason::DiskFull } else { FailureReason::HostError }, format!("cannot {action}: {error}"))
+}
+
+/// Removes a folder, or whatever else is there, without following a link.
+fn remove_tree(path: &Path) -> io::Result<()> {
+    match fs::symlink_metadata(path) {
+        Ok(metadata) if metadata.is_dir() => fs::remove_dir_all(path),
+        Ok(_) => fs::remove_file(path),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
+/// The paths in a folder; none if it is not there.
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}

@@ -1,0 +1,326 @@
+//! The agent's decisions: a grant, outcomes and the time go in; tasks, the next state and a report come out.
+
+mod checks;
+mod record;
+mod report;
+mod schedule;
+mod state;
+mod task;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use nodewright_api::{
+    id::{NodeUid, RevisionId},
+    protocol::{Assignment, Grant, Permit, Pinned, Progress, Report, Revision, Scope},
+    time::Timestamp,
+};
+
+use self::record::Tries;
+pub use self::{
+    record::{ATTEMPTS, Record},
+    state::{HostState, Interrupting, ResourceRecord},
+    task::{Job, Outcome, Task, Work},
+};
+
+/// A resource's name and a package's key.
+type PackageId = (String, String);
+/// One resource's records, as they should be for its goal.
+type Plan = BTreeMap<String, Record>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Planner {
+    /// Must be on disk before the tasks that come with it start.
+    pub state: HostState,
+    pub grant: Grant,
+    /// This agent's public key.
+    key: String,
+    revisions: BTreeMap<RevisionId, Fetch<Arc<Revision>>>,
+    /// Each with the package that it was for.
+    prepared: BTreeMap<PackageId, (Pinned, Fetch<()>)>,
+    checked: BTreeMap<PackageId, checks::Checked>,
+    /// What this process is doing now. A record can be running without being here, after a restart.
+    busy: BTreeSet<Busy>,
+    /// A permit that the Node backed a moment ago. It is good for one round.
+    confirmed: Option<u64>,
+    /// Something has run since the last collection.
+    untidy: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Busy {
+    Load(RevisionId),
+    Prepare(PackageId),
+    Stage(PackageId),
+    Check(PackageId),
+    Confirm,
+    Interrupt,
+    Signal,
+    Collect,
+}
+
+/// Something to get, which is tried until it is there.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Fetch<T> {
+    Ready(T),
+    Failing(Tries),
+}
+
+impl<T> Fetch<T> {
+    fn tries(&self) -> Option<&Tries> {
+        match self {
+            Self::Ready(_) => None,
+            Self::Failing(tries) => Some(tries),
+        }
+    }
+
+    fn is_due(this: Option<&Self>, now: Timestamp) -> bool {
+        this.is_none_or(|fetch| fetch.tries().is_some_and(|tries| !tries.is_waiting(now)))
+    }
+
+    fn after(earlier: Option<&Self>, result: Result<T, nodewright_api::protocol::Failure>, now: Timestamp) -> Self {
+        result.map(Self::Ready).unwrap_or_else(|failure| {
+            let mut tries = earlier.and_then(Self::tries).cloned().unwrap_or_default();
+            tries.fail(failure, now);
+            Self::Failing(tries)
+        })
+    }
+}
+
+impl Task {
+    fn busy(&self) -> Busy {
+        let id = |job: &Job| (job.resource.clone(), job.key.clone());
+        match self {
+            Self::Load(revision) => Busy::Load(revision.clone()),
+            Self::Confirm(_) => Busy::Confirm,
+            Self::Host(Work::Prepare(job)) => Busy::Prepare(id(job)),
+            Self::Host(Work::Stage(job)) => Busy::Stage(id(job)),
+            Self::Host(Work::Check(job)) => Busy::Check(id(job)),
+            Self::Host(Work::Interrupt(_) | Work::PowerOff(_)) => Busy::Interrupt,
+            Self::Host(Work::Signal(_)) => Busy::Signal,
+            Self::Host(Work::Collect(_)) => Busy::Collect,
+        }
+    }
+}
+
+/// What one call of [`Planner::step`] decides.
+#[derive(Debug, Default)]
+pub struct Round {
+    pub tasks: Vec<Task>,
+    pub report: Report,
+    /// Call again at this time, if nothing has happened before.
+    pub wake: Option<Timestamp>,
+    now: Timestamp,
+    confirmed: Option<u64>,
+    /// The live permit is still of use.
+    keep_permit: bool,
+}
+
+impl Round {
+    fn wake_at(&mut self, at: Option<Timestamp>) {
+        self.wake = self.wake.into_iter().chain(at.filter(|at| *at > self.now)).min();
+    }
+}
+
+impl Planner {
+    pub fn new(state: HostState, node_uid: NodeUid, key: String) -> Self {
+        let mut planner = Self { state, key, ..Self::default() };
+        planner.receive(Grant { node_uid, reapply_on_reboot: planner.state.reapply_on_reboot, ..Grant::default() });
+        planner
+    }
+
+    pub fn receive(&mut self, grant: Grant) {
+        if grant.node_uid != self.state.node_uid {
+            self.state.node_uid = grant.node_uid.clone();
+            (self.state.settled, self.state.notified) = Default::default();
+            self.state.interrupting.iter_mut().for_each(|interrupting| interrupting.permit = 0);
+        }
+        if grant.sealed != self.grant.sealed {
+            // A Secret may have been mended.
+            self.prepared.retain(|_, (_, fetch)| fetch.tries().is_none());
+        }
+        self.state.reapply_on_reboot = grant.reapply_on_reboot;
+        self.revisions.retain(|id, _| grant.assignments.iter().any(|it| it.goal.revision == *id));
+        self.untidy |= !grant.forget.is_empty();
+        self.grant = grant;
+    }
+
+    pub fn step(&mut self, now: Timestamp) -> Round {
+        let mut round = Round { now, confirmed: self.confirmed.take(), ..Round::default() };
+        self.state.resources.retain(|_, it| it.is_running() || !self.grant.forget.contains(&it.uid));
+        self.resume(&mut round);
+
+        let assignments = self.grant.assignments.clone();
+        // The order can change under a running stage; two resources never run at once.
+        let quiet = !self.state.resources.values().any(ResourceRecord::is_running);
+        let mut first = true;
+        for assignment in &assignments {
+            let running = self.state.resources.get(&assignment.name).is_some_and(ResourceRecord::is_running);
+            let progress = self.pursue(assignment, first && (quiet || running), &mut round);
+            first &= progress == Progress::Complete;
+        }
+        self.check(&assignments, &mut round);
+        self.report_the_rest(&mut round);
+        self.give_notice(&mut round);
+        self.settle(&mut round);
+
+        let complete = round.report.resources.values().all(|resource| resource.progress != Progress::Working);
+        if self.untidy && complete && self.busy.is_empty() {
+            self.untidy = false;
+            self.start(Task::Host(Work::Collect(Arc::new(self.state.clone()))), &mut round);
+        }
+        let report = &mut round.report;
+        (report.node_uid, report.boot_id) = (self.state.node_uid.clone(), self.state.boot_id.clone());
+        report.key = self.key.clone();
+        round
+    }
+
+    pub fn finish(&mut self, task: &Task, outcome: Outcome, now: Timestamp) {
+        self.busy.remove(&task.busy());
+        match task {
+            Task::Load(id) => {
+                let result = outcome.failure.map_or_else(|| Ok(outcome.revision.unwrap_or_default()), Err);
+                self.revisions.insert(id.clone(), Fetch::after(self.revisions.get(id), result, now));
+            }
+            Task::Confirm(permit) if outcome.failure.is_none() => self.confirmed = Some(permit.number),
+            Task::Confirm(Permit { number, .. }) | Task::Host(Work::PowerOff(number)) => self.spend(*number),
+            Task::Host(Work::Prepare(job)) => {
+                let id = (job.resource.clone(), job.key.clone());
+                let earlier = self.preparation(&id, &job.record);
+                let fetch = Fetch::after(earlier, outcome.failure.map_or(Ok(()), Err), now);
+                self.prepared.insert(id, (job.record.package.clone(), fetch));
+            }
+            Task::Host(Work::Stage(job)) => self.end_stage(&job.resource, &job.key, outcome, now),
+            Task::Host(Work::Check(job)) => self.end_check(job, outcome, now),
+            Task::Host(Work::Interrupt(_)) => {
+                let Some(Interrupting { permit, resource, packages, .. }) = self.state.interrupting.take() else { return };
+                self.spend(permit);
+                packages.iter().for_each(|key| self.end_stage(&resource, key, outcome.clone(), now));
+            }
+            Task::Host(Work::Signal(_) | Work::Collect(_)) => {}
+        }
+    }
+
+    fn end_stage(&mut self, resource: &str, key: &str, outcome: Outcome, now: Timestamp) {
+        let Some(packages) = self.state.resources.get_mut(resource).map(|it| &mut it.packages) else { return };
+        let Some(record) = packages.get_mut(key) else { return };
+        (record.running, record.run) = (false, None);
+        record.done_steps.extend(outcome.done_steps);
+        match outcome.failure {
+            Some(failure) => record.tries.fail(failure, now),
+            None => record.advance(),
+        }
+        if record.todo.is_empty() {
+            let id = (resource.to_owned(), key.to_owned());
+            self.prepared.remove(&id);
+            self.checked.remove(&id);
+        }
+        packages.retain(|_, record| !record.uninstalled);
+        self.untidy = true;
+    }
+
+    /// Starts a task unless its like is under way.
+    fn start(&mut self, task: Task, round: &mut Round) {
+        if self.busy.insert(task.busy()) {
+            round.tasks.push(task);
+        }
+    }
+
+    fn job(&self, name: &str, key: &str, record: &Record) -> Arc<Job> {
+        let resource = &self.state.resources[name];
+        Arc::new(Job {
+            resource: name.to_owned(),
+            uid: resource.uid.clone(),
+            lineage: resource.lineage.clone(),
+            order: resource.order,
+            key: key.to_owned(),
+            record: record.clone(),
+            revision: self.revision(&resource.goal.revision),
+        })
+    }
+
+    fn revision(&self, id: &RevisionId) -> Option<Arc<Revision>> {
+        match self.revisions.get(id)? {
+            Fetch::Ready(revision) => Some(revision.clone()),
+            Fetch::Failing(_) => None,
+        }
+    }
+
+    /// After a restart the grant's values are sealed to the last agent's key, until the controller has seen ours.
+    fn has_values(&self) -> bool {
+        self.grant.sealed.values.is_empty() || self.grant.sealed.key == self.key
+    }
+
+    /// Re-attaches to what an earlier agent started in this boot.
+    fn resume(&mut self, round: &mut Round) {
+        let mut tasks = Vec::from_iter(self.state.interrupting.clone().map(Work::Interrupt));
+        for (name, resource) in self.state.resources.iter().filter(|_| self.has_values()) {
+            for (key, record) in &resource.packages {
+                if record.running && record.stage().is_some_and(|stage| !stage.is_interrupt()) {
+                    tasks.push(Work::Stage(self.job(name, key, record)));
+                }
+            }
+        }
+        tasks.into_iter().for_each(|work| self.start(Task::Host(work), round));
+    }
+
+    /// The granted permit, if it is for this boot and has not been dealt with.
+    fn live_permit(&self) -> Option<&Permit> {
+        self.grant.permit.as_ref().filter(|it| it.number > self.state.settled && it.boot_id == self.state.boot_id)
+    }
+
+    fn permit_for(&self, assignment: Option<&Assignment>, scope: Scope) -> Option<Permit> {
+        let revision = assignment.map(|assignment| &assignment.goal.revision);
+        let fits = |permit: &&Permit| !permit.revoked && permit.scope == scope && permit.revision.as_ref() == revision;
+        self.live_permit().filter(fits).filter(|_| assignment.is_none_or(|it| !it.hold)).cloned()
+    }
+
+    /// Whether to act on the permit now. A permit may have waited in the grant while a person uncordoned the node,
+    /// with no controller there to revoke it, so the Node itself is asked first.
+    fn confirm(&mut self, permit: &Permit, round: &mut Round) -> bool {
+        round.keep_permit = true;
+        let confirmed = round.confirmed == Some(permit.number);
+        if !confirmed {
+            self.start(Task::Confirm(permit.clone()), round);
+        }
+        confirmed
+    }
+
+    fn spend(&mut self, permit: u64) {
+        self.state.settled = self.state.settled.max(permit);
+    }
+
+    /// Gives back a permit that is of no more use.
+    fn settle(&mut self, round: &mut Round) {
+        let running = self.state.resources.values().any(ResourceRecord::is_running);
+        if let Some(permit) = self.permit_for(None, Scope::PowerOff) {
+            round.keep_permit = true;
+            if !running && !self.busy.contains(&Busy::Interrupt) && self.confirm(&permit, round) {
+                self.start(Task::Host(Work::PowerOff(permit.number)), round);
+            }
+        }
+        let mut records = self.state.resources.values().flat_map(|resource| resource.packages.values());
+        let in_use = self.busy.contains(&Busy::Interrupt) || records.any(|it| it.running && it.needs().is_some());
+        if let Some(permit) = self.live_permit().filter(|_| !round.keep_permit && !in_use) {
+            self.state.settled = permit.number;
+        }
+        // A refused confirmation spends a permit at once, while an earlier stage may still run under it.
+        let outstanding = in_use && self.grant.permit.as_ref().is_some_and(|it| it.number == self.state.settled);
+        round.report.settled = self.state.settled.saturating_sub(outstanding.into());
+    }
+
+    fn give_notice(&mut self, round: &mut Round) {
+        let Some(notice) = self.grant.notice.clone().filter(|_| !self.busy.contains(&Busy::Signal)) else { return };
+        let (ticket, told) = &mut self.state.notified;
+        if notice.ticket > *ticket {
+            (*ticket, *told) = (notice.ticket, BTreeSet::new());
+        }
+        let new: BTreeMap<_, _> =
+            notice.signals.into_iter().filter(|(id, _)| notice.ticket == *ticket && told.insert(id.clone())).collect();
+        if !new.is_empty() {
+            self.start(Task::Host(Work::Signal(new)), round);
+        }
+    }
+}

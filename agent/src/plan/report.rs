@@ -1,0 +1,95 @@
+//! What the report says of each resource and package.
+
+use nodewright_api::{
+    protocol::{Assignment, PackageReport, Progress, ResourceReport, Stage},
+    status::State,
+};
+
+use super::{Fetch, Plan, Planner, Record, ResourceRecord, Round, record::Tries};
+
+impl Planner {
+    pub(super) fn report_planned(&self, assignment: &Assignment, plan: &Plan, progress: Progress, round: &mut Round) {
+        let resource = &self.state.resources[&assignment.name];
+        let mut report = describe(resource, plan, progress);
+        for (key, package) in &mut report.packages {
+            let preparation = self.preparation(&(assignment.name.clone(), key.clone()), &plan[key]);
+            if resource.packages.get(key).is_some_and(|record| record.running) && package.failure.is_none() {
+                package.state = State::InProgress;
+            } else if let Some(tries) = preparation.and_then(Fetch::tries) {
+                blame(package, tries);
+            }
+        }
+        report.unsettled = resource.packages.values().any(|record| record.disturbed);
+        round.report.resources.insert(assignment.name.clone(), report);
+    }
+
+    /// The goal has not been taken on yet. Unless that is failing, the report goes on speaking of the last one.
+    pub(super) fn report_unplanned(&self, assignment: &Assignment, round: &mut Round) -> Progress {
+        let resource = self.state.resources.get(&assignment.name);
+        if let Some(tries) = self.revisions.get(&assignment.goal.revision).and_then(Fetch::tries) {
+            let (version, stage, state) = (String::new(), Stage::Apply, State::Erroring);
+            let mut package = PackageReport { version, stage, state, attempts: 0, failure: None, drift: None };
+            blame(&mut package, tries);
+            let report = ResourceReport {
+                uid: assignment.uid.clone(),
+                goal: assignment.goal.clone(),
+                progress: if tries.is_exhausted() { Progress::Failed } else { Progress::Working },
+                unsettled: resource.is_some_and(|it| it.packages.values().any(|record| record.disturbed)),
+                packages: [("(revision)".to_owned(), package)].into(),
+                ..ResourceReport::default()
+            };
+            round.report.resources.insert(assignment.name.clone(), report);
+        }
+        Progress::Pending
+    }
+
+    /// Resources that are not granted now. A node that joins again with its disk is known to be complete by these.
+    pub(super) fn report_the_rest(&self, round: &mut Round) {
+        for (name, resource) in &self.state.resources {
+            let progress = match resource.packages.values().all(|record| record.todo.is_empty()) {
+                true if resource.complete => Progress::Complete,
+                _ if resource.is_running() => Progress::Working,
+                _ => Progress::Pending,
+            };
+            round.report.resources.entry(name.clone()).or_insert_with(|| describe(resource, &resource.packages, progress));
+        }
+    }
+}
+
+fn describe(resource: &ResourceRecord, records: &Plan, progress: Progress) -> ResourceReport {
+    ResourceReport {
+        uid: resource.uid.clone(),
+        goal: resource.goal.clone(),
+        progress,
+        disruptive: records.values().any(|record| record.owed.is_some() || record.disturbed),
+        unsettled: records.values().any(|record| record.disturbed),
+        verified: None,
+        packages: records.iter().map(|(key, record)| (key.clone(), package_report(record))).collect(),
+    }
+}
+
+fn package_report(record: &Record) -> PackageReport {
+    let last = if record.spec().interrupt.is_some() { Stage::PostInterrupt } else { Stage::Config };
+    let mut report = PackageReport {
+        version: record.spec().version.clone(),
+        stage: record.stage().unwrap_or(last),
+        state: match record.stage() {
+            None => State::Complete,
+            Some(_) if record.running => State::InProgress,
+            Some(_) => State::Waiting,
+        },
+        attempts: 0,
+        failure: None,
+        drift: record.health.drift.clone(),
+    };
+    blame(&mut report, &record.tries);
+    report
+}
+
+fn blame(report: &mut PackageReport, tries: &Tries) {
+    if let Some(failure) = &tries.last {
+        // The count stops, so that a cause that lasts does not keep rewriting the report.
+        (report.state, report.attempts) = (State::Erroring, tries.failed.min(super::ATTEMPTS));
+        report.failure = Some(failure.clone());
+    }
+}

@@ -1,0 +1,185 @@
+//! Which of one resource's stages run now: dependencies, attempts, permits, and the merging of interrupts.
+
+use std::collections::BTreeSet;
+
+use nodewright_api::{
+    protocol::{Assignment, Progress, Revision, Scope, Stage},
+    spec::Interrupt,
+};
+
+use super::{
+    Busy, Fetch, Interrupting, PackageId, Plan, Planner, Record, ResourceRecord, Round, Task, Work,
+    record::{retarget, scope_of},
+    state::REMEDY,
+};
+
+impl Planner {
+    /// Moves one resource towards its goal, and reports on it. Without `turn` it only fetches ahead of need.
+    pub(super) fn pursue(&mut self, assignment: &Assignment, turn: bool, round: &mut Round) -> Progress {
+        let Some(plan) = self.plan(assignment, round) else { return self.report_unplanned(assignment, round) };
+        let name = &assignment.name;
+        for (key, record) in plan.iter().filter(|(_, record)| runs_steps(record)) {
+            let id = (name.clone(), key.clone());
+            let preparation = self.preparation(&id, record);
+            round.wake_at(preparation.and_then(Fetch::tries).and_then(|tries| tries.retry_at));
+            if Fetch::is_due(preparation, round.now) && !record.running && self.has_values() && !self.is_collecting() {
+                self.start(Task::Host(Work::Prepare(self.job(name, key, record))), round);
+            }
+        }
+        plan.values().for_each(|record| round.wake_at(record.tries.retry_at));
+
+        let complete = plan.values().all(|record| record.todo.is_empty());
+        let progress = if complete { Progress::Complete } else { self.advance(assignment, &plan, turn, round) };
+        self.state.resources.entry(name.clone()).and_modify(|resource| resource.complete = complete);
+        self.report_planned(assignment, &plan, progress, round);
+        progress
+    }
+
+    /// `None` while the revision is not here, or something runs for an earlier goal.
+    fn plan(&mut self, assignment: &Assignment, round: &mut Round) -> Option<Plan> {
+        let id = &assignment.goal.revision;
+        let revision = if assignment.goal.remove { Some(Revision::default().into()) } else { self.revision(id) };
+        let Some(revision) = revision else {
+            round.wake_at(self.revisions.get(id).and_then(Fetch::tries).and_then(|tries| tries.retry_at));
+            if Fetch::is_due(self.revisions.get(id), round.now) {
+                self.start(Task::Load(id.clone()), round);
+            }
+            return None;
+        };
+        let name = &assignment.name;
+        let resource = self.state.resources.entry(name.clone()).or_insert_with(|| ResourceRecord::new(assignment));
+        if resource.uid != assignment.uid || resource.goal != assignment.goal {
+            if resource.is_running() {
+                return None;
+            }
+            resource.adopt(assignment);
+            self.prepared.retain(|(resource, _), _| resource != name);
+            self.untidy = true;
+        }
+
+        let keys: BTreeSet<String> = resource.packages.keys().chain(revision.packages.keys()).cloned().collect();
+        let mut plan = Plan::new();
+        for key in keys {
+            let planned = match resource.packages.get(&key) {
+                Some(record) if record.running || key == REMEDY => Some(record.clone()),
+                record => retarget(record, revision.packages.get(&key)),
+            };
+            match &planned {
+                // With nothing to run there is nothing to wait for.
+                Some(record) if record.todo.is_empty() => drop(resource.packages.insert(key.clone(), record.clone())),
+                Some(_) => {}
+                None => drop(resource.packages.remove(&key)),
+            }
+            plan.extend(planned.map(|record| (key, record)));
+        }
+        Some(plan)
+    }
+
+    fn advance(&mut self, assignment: &Assignment, plan: &Plan, turn: bool, round: &mut Round) -> Progress {
+        let (name, now) = (&assignment.name, round.now);
+        let id = |key: &String| (name.clone(), key.clone());
+        let running = plan.values().any(|record| record.running);
+        // Whether each package is prepared; those that are not yet, or keep failing to be, cannot start.
+        let fetches: Vec<(&String, Option<Fetch<()>>)> = (plan.iter())
+            .filter(|(_, record)| runs_steps(record) && !record.running)
+            .map(|(key, record)| (key, self.preparation(&id(key), record).cloned()))
+            .collect();
+        let unprepared = |key: &String| fetches.iter().any(|(it, fetch)| *it == key && *fetch != Some(Fetch::Ready(())));
+        let gave_up = |fetch: &Option<Fetch<()>>| fetch.as_ref().and_then(Fetch::tries).is_some_and(|it| it.is_exhausted());
+        let stopped = |record: &Record| record.tries.is_exhausted() && record.tries.is_waiting(now);
+        let failed = plan.values().any(stopped) || fetches.iter().any(|(_, fetch)| gave_up(fetch));
+        let preparing = fetches.iter().any(|(key, fetch)| unprepared(key) && !gave_up(fetch));
+        let backing_off = plan.values().any(|record| record.tries.is_waiting(now) && !stopped(record));
+
+        let ready = |(key, record): &(&String, &Record)| {
+            !record.running && !record.tries.is_waiting(now) && !unprepared(key) && is_unblocked(plan, key, record)
+        };
+        let (interrupts, stages): (Vec<_>, Vec<_>) =
+            plan.iter().filter(ready).partition(|(_, record)| record.stage().is_some_and(Stage::is_interrupt));
+        let (free, guarded): (Vec<_>, Vec<_>) = stages.into_iter().partition(|(_, record)| record.needs().is_none());
+        let interrupt = Interrupt::merge(interrupts.iter().filter_map(|(_, record)| record.owed.clone()));
+        let may_start = turn && !assignment.hold && self.has_values();
+
+        let permit = self.permit_for(Some(assignment), Scope::Stages).filter(|_| turn);
+        let under_way = running || preparing || backing_off || !free.is_empty();
+        round.keep_permit |= permit.is_some() && under_way && plan.values().any(|it| it.needs() == Some(Scope::Stages));
+        let mut startable = free;
+        let wanted = !guarded.is_empty() && !failed && !(assignment.serial && running);
+        if permit.as_ref().is_some_and(|permit| wanted && self.confirm(permit, round)) {
+            startable.extend(&guarded);
+            startable.sort_by_key(|(key, _)| *key);
+        }
+        let room = if assignment.serial { usize::from(!running) } else { usize::MAX };
+        // A check that is under way reads the folder that a stage would rewrite.
+        let occupied = self.is_collecting() || self.busy.iter().any(|busy| matches!(busy, Busy::Check(_)));
+        for (key, record) in startable.into_iter().take(room).filter(|_| may_start && !occupied) {
+            let record = self.begin(name, key, record);
+            self.start(Task::Host(Work::Stage(self.job(name, key, &record))), round);
+        }
+
+        // A node goes down only when nothing else is left to do, and never with a package of it broken: the host may
+        // not boot from what that left behind.
+        let ask = if guarded.is_empty() { interrupt.as_ref().map(scope_of) } else { Some(Scope::Stages) };
+        match ask {
+            _ if running || (under_way && turn && !assignment.hold) => Progress::Working,
+            _ if failed => Progress::Failed,
+            Some(scope) if turn && !under_way => {
+                let Some(permit) = self.permit_for(Some(assignment), scope) else { return Progress::Asking(scope) };
+                if let Some(interrupt) = interrupt.filter(|_| scope != Scope::Stages && self.confirm(&permit, round)) {
+                    interrupts.iter().for_each(|(key, record)| drop(self.begin(name, key, record)));
+                    let packages = interrupts.iter().map(|(key, _)| (*key).clone()).collect();
+                    let (run, permit, resource) = (self.state.runs, permit.number, name.clone());
+                    let interrupting = Interrupting { run, permit, resource, packages, interrupt };
+                    self.state.interrupting = Some(interrupting.clone());
+                    self.start(Task::Host(Work::Interrupt(interrupting)), round);
+                }
+                Progress::Working
+            }
+            _ => Progress::Pending,
+        }
+    }
+
+    /// Stores a planned record, as running its next stage.
+    fn begin(&mut self, resource: &str, key: &str, planned: &Record) -> Record {
+        let mut record = planned.clone();
+        if record.run.is_none() || record.stage().is_some_and(Stage::is_interrupt) {
+            self.state.runs += 1;
+            record.run = Some(self.state.runs);
+        }
+        record.running = true;
+        record.disturbed |= record.needs().is_some();
+        if let Some(resource) = self.state.resources.get_mut(resource) {
+            resource.packages.insert(key.to_owned(), record.clone());
+        }
+        record
+    }
+
+    pub(super) fn preparation(&self, id: &PackageId, record: &Record) -> Option<&Fetch<()>> {
+        self.prepared.get(id).filter(|(package, _)| *package == record.package).map(|(_, fetch)| fetch)
+    }
+
+    pub(super) fn is_collecting(&self) -> bool {
+        self.busy.contains(&Busy::Collect)
+    }
+}
+
+fn runs_steps(record: &Record) -> bool {
+    record.todo.iter().any(|stage| !stage.is_interrupt())
+}
+
+/// Uninstalls go first, dependents before what they depend on; then installs, the other way round.
+fn is_unblocked(plan: &Plan, key: &str, record: &Record) -> bool {
+    let uninstalls = || plan.iter().filter(|(_, other)| other.stage() == Some(Stage::Uninstall));
+    let needed = |key: &str| uninstalls().any(|(_, other)| other.spec().depends_on.contains_key(key));
+    match record.stage() {
+        None => false,
+        // Records from different revisions can depend on each other in a circle; then any order will do.
+        Some(Stage::Uninstall) => !needed(key) || uninstalls().all(|(key, _)| needed(key)),
+        // What has been done to the host is seen through, whatever else has come up since.
+        Some(Stage::UninstallInterrupt | Stage::Interrupt | Stage::PostInterrupt) => true,
+        Some(Stage::Apply | Stage::Upgrade | Stage::Config) => {
+            let finished = |key: &String| plan.get(key).is_none_or(|other| other.todo.is_empty());
+            uninstalls().next().is_none() && record.spec().depends_on.keys().all(finished)
+        }
+    }
+}

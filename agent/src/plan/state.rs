@@ -1,0 +1,119 @@
+//! The host's state file: the truth about what has run.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use nodewright_api::{
+    id::{BootId, NodeUid, ResourceUid},
+    protocol::{Assignment, Goal},
+    spec::Interrupt,
+};
+use serde::{Deserialize, Serialize};
+
+use super::record::Record;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HostState {
+    pub boot_id: BootId,
+    /// The Node object that `settled` and `notified` count for.
+    pub node_uid: NodeUid,
+    pub settled: u64,
+    /// The last ticket that notice was given for, and the containers that were signalled.
+    pub notified: (u64, BTreeSet<String>),
+    /// From the last grant, since it must be known at boot before there is one.
+    pub reapply_on_reboot: bool,
+    /// The number of the last run. Each attempt at a stage has its own, which names the folder of its results.
+    pub runs: u64,
+    pub interrupting: Option<Interrupting>,
+    /// By name.
+    pub resources: BTreeMap<String, ResourceRecord>,
+}
+
+/// An interrupt that has begun. Its permit is spent, whatever happens next.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Interrupting {
+    pub run: u64,
+    pub permit: u64,
+    pub resource: String,
+    /// The packages that it serves.
+    pub packages: Vec<String>,
+    pub interrupt: Interrupt,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ResourceRecord {
+    pub uid: ResourceUid,
+    /// The first UID under which these records were made: a Skyhook's, if a NodeWright has succeeded it.
+    pub lineage: ResourceUid,
+    pub goal: Goal,
+    pub order: u64,
+    /// Whether the goal had been reached when the resource was last granted.
+    pub complete: bool,
+    pub last_rerun: Option<String>,
+    pub last_remedy: Option<String>,
+    pub packages: BTreeMap<String, Record>,
+}
+
+/// The key of the record that stands for a quarantine's remedy. No package can have it.
+pub const REMEDY: &str = "(remedy)";
+
+impl HostState {
+    /// Takes note of the current boot. Only a changed boot ID proves a reboot.
+    pub fn boot(&mut self, boot_id: &BootId) {
+        if self.boot_id == *boot_id {
+            return;
+        }
+        self.boot_id = boot_id.clone();
+        if let Some(interrupting) = self.interrupting.take() {
+            self.settled = self.settled.max(interrupting.permit);
+        }
+        for resource in self.resources.values_mut() {
+            resource.packages.retain(|key, record| {
+                record.reboot(self.reapply_on_reboot && key != REMEDY);
+                !record.uninstalled
+            });
+        }
+    }
+}
+
+impl ResourceRecord {
+    pub fn new(assignment: &Assignment) -> Self {
+        Self {
+            uid: assignment.uid.clone(),
+            lineage: assignment.uid.clone(),
+            goal: Goal::default(),
+            order: assignment.order,
+            complete: false,
+            last_rerun: None,
+            last_remedy: None,
+            packages: BTreeMap::new(),
+        }
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.packages.values().any(|record| record.running)
+    }
+
+    /// Takes on a new goal. Nothing of the resource may be running.
+    pub fn adopt(&mut self, assignment: &Assignment) {
+        if self.uid != assignment.uid && assignment.succeeds.as_ref() != Some(&self.uid) {
+            *self = Self::new(assignment);
+        }
+        (self.uid, self.goal, self.order) = (assignment.uid.clone(), assignment.goal.clone(), assignment.order);
+        self.complete = false;
+        if let Some(rerun) = self.goal.rerun.as_ref().filter(|it| self.last_rerun.as_ref() != Some(&it.id)) {
+            self.last_rerun = Some(rerun.id.clone());
+            let named = |key: &str| key != REMEDY && rerun.package.as_ref().is_none_or(|name| name == key);
+            self.packages.iter_mut().filter(|(key, _)| named(key)).for_each(|(_, record)| record.rerun());
+        }
+        match &self.goal.remedy {
+            Some(remedy) if self.last_remedy.as_ref() == Some(&remedy.id) => {}
+            Some(remedy) => {
+                self.last_remedy = Some(remedy.id.clone());
+                self.packages.insert(REMEDY.into(), Record::remedy(remedy.interrupt.clone()));
+            }
+            None => drop(self.packages.remove(REMEDY)),
+        }
+    }
+}

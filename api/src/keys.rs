@@ -1,0 +1,45 @@
+//! The labels, annotations and other well-known names in the API.
+
+use std::collections::BTreeMap;
+
+use crate::text;
+
+pub const PREFIX: &str = "nodewright.nvidia.com";
+pub const LEGACY_PREFIX: &str = "skyhook.nvidia.com";
+/// The field manager of every write of ours; `managedFields` tells our marks from other people's by it.
+pub const MANAGER: &str = "nodewright";
+pub const FINALIZER: &str = "nodewright.nvidia.com/nodewright";
+
+pub const CLAIMS: &str = "nodewright.nvidia.com/claims";
+pub const HAND_OFF: &str = "nodewright.nvidia.com/runtimeRequiredCordon";
+pub const DISRUPTION: &str = "nodewright.nvidia.com/disruption";
+pub const DISRUPTION_AT: &str = "nodewright.nvidia.com/disruption-at";
+pub const ROLE: &str = "nodewright.nvidia.com/role";
+pub const STATUS: &str = "nodewright.nvidia.com/status";
+pub const RESOURCE_UID: &str = "nodewright.nvidia.com/resource-uid";
+
+pub const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
+pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+pub const KARPENTER_DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+
+/// The value of a key that users set, under either prefix.
+pub fn user_value<'a>(map: &'a BTreeMap<String, String>, name: &str) -> Option<&'a str> {
+    [PREFIX, LEGACY_PREFIX].iter().find_map(|prefix| map.get(&format!("{prefix}/{name}"))).map(String::as_str)
+}
+
+pub fn user_flag(map: &BTreeMap<String, String>, name: &str) -> bool {
+    user_value(map, name) == Some("true")
+}
+
+pub fn is_ours(key: &str) -> bool {
+    key.split_once('/').is_some_and(|(prefix, _)| prefix == PREFIX || prefix == LEGACY_PREFIX)
+}
+
+/// The node label with one resource's status.
+pub fn status_label(resource: &str) -> String {
+    format!("{PREFIX}/{}", text::fit(&format!("status_{resource}"), 63))
+}
+
+pub fn is_status_label(key: &str) -> bool {
+    key.strip_prefix(STATUS).is_some_and(|rest| rest.is_empty() || rest.starts_with('_'))
+}

@@ -1,0 +1,178 @@
+//! The ledger: the one annotation in which a Node records our claims and its disruption.
+//!
+//! It changes in the same conditional write as the marks that it describes, so the two never disagree.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    id::{BootId, ResourceUid, RevisionId},
+    keys,
+    protocol::{Permit, Purpose, is_default},
+    spec::{Effect, Isolation, Taint},
+    time::Timestamp,
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Ledger {
+    #[serde(skip_serializing_if = "is_default")]
+    pub claims: BTreeMap<Claim, BTreeSet<Mark>>,
+    /// Claimed marks that are someone else's: there before us, or handed over.
+    #[serde(skip_serializing_if = "is_default")]
+    pub foreign: BTreeSet<Mark>,
+    /// The boot in which the node was last seen open to workloads. A node that has one is not fresh.
+    #[serde(skip_serializing_if = "is_default")]
+    pub released: Option<BootId>,
+    /// Resources whose `cordon: true` has had its turn.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cordoned: BTreeSet<ResourceUid>,
+    /// The last ticket that was given up.
+    #[serde(skip_serializing_if = "is_default")]
+    pub closed: u64,
+    /// The number of the last permit.
+    #[serde(skip_serializing_if = "is_default")]
+    pub permits: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub cycle: Option<Cycle>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub setback: Option<Setback>,
+    /// Reboot permits for each unfinished revision. It is here because a host may lose its own count at every boot.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reboots: BTreeMap<RevisionId, u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub soak: Option<Soak>,
+    /// Revisions under which this node went bad while it soaked, and how.
+    #[serde(skip_serializing_if = "is_default")]
+    pub failed_soaks: BTreeMap<RevisionId, String>,
+    /// By `resource/rule`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub faults: BTreeMap<String, Fault>,
+}
+
+/// A reason for marks.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Claim {
+    /// We added the runtime-required taint ourselves.
+    Gate,
+    HandOff,
+    Candidate,
+    Disruption,
+    /// Our disruption is over, but another tool has marked the node and counts on the cordon.
+    Shared,
+    /// `resource/rule`.
+    #[serde(untagged)]
+    Quarantine(String),
+}
+
+/// Something that we put on a Node.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Mark {
+    Cordon,
+    Taint(Taint),
+    /// An annotation with the value `true`.
+    Annotation(String),
+}
+
+impl Mark {
+    /// What keeps autoscalers from removing a node that only looks idle.
+    pub fn shields() -> [Self; 2] {
+        [keys::SCALE_DOWN_DISABLED, keys::KARPENTER_DO_NOT_DISRUPT].map(|key| Self::Annotation(key.into()))
+    }
+}
+
+impl std::fmt::Display for Mark {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Cordon => f.write_str("the cordon"),
+            Self::Taint(taint) => write!(f, "taint {taint}"),
+            Self::Annotation(key) => write!(f, "annotation {key}"),
+        }
+    }
+}
+
+pub fn candidate_taint() -> Taint {
+    Taint::new(keys::DISRUPTION, "candidate", Effect::PreferNoSchedule)
+}
+
+pub fn disrupting_taint() -> Taint {
+    Taint::new(keys::DISRUPTION, "disrupting", Effect::NoSchedule)
+}
+
+pub fn terminating_taint() -> Taint {
+    Taint::new(keys::DISRUPTION, "terminating", Effect::NoExecute)
+}
+
+/// One disruption of one node, from the first mark to the last.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Cycle {
+    pub ticket: u64,
+    pub purpose: Purpose,
+    /// The node had nothing to interrupt, and holds no slot.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub exempt: bool,
+    pub isolation: Isolation,
+    pub started: Timestamp,
+    pub phase: Phase,
+    /// The last permit. It is recorded here first, and only then copied into the grant.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub permit: Option<Permit>,
+    /// Someone removed one of the marks. Nothing more is done on the strength of them, even if it comes back.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub overruled: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Phase {
+    /// Under our taint: pods are told, and protected pods are waited for.
+    Isolated,
+    /// Under the cordon: pods are evicted, and have been since this time.
+    Draining(Timestamp),
+    /// Under the cordon, with a permit issued.
+    Down,
+    /// Being retired: DaemonSet pods leave too, and there is no way back.
+    Terminating,
+}
+
+/// A disruption that was rolled back, and when the node may queue again.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Setback {
+    pub cause: SetbackCause,
+    pub until: Timestamp,
+    /// How many in a row.
+    pub count: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum SetbackCause {
+    Overruled,
+    /// With what blocked the drain.
+    DrainTimedOut(String),
+    Released,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Soak {
+    pub revision: RevisionId,
+    pub ticket: u64,
+    pub since: Timestamp,
+    /// The node has been Ready in this soak. After a reboot it may not be yet.
+    pub ready: bool,
+}
+
+/// What one quarantine rule has seen on one node.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Fault {
+    /// The node is marked. `strikes` counts quarantines in quick succession; each makes recovery wait longer.
+    Quarantined { since: Timestamp, strikes: u32 },
+    /// A person removed a mark. These others were left for them.
+    Cancelled { left: BTreeSet<Mark> },
+    Recovered { at: Timestamp, strikes: u32 },
+}

@@ -1,0 +1,275 @@
+//! The report: what one node's agent says of its host. The controller trusts it for that node alone.
+
+use std::{collections::BTreeMap, fmt, time::Duration};
+
+use k8s_openapi::{
+    api::coordination::v1::{Lease, LeaseSpec},
+    apimachinery::pkg::apis::meta::v1::MicroTime,
+};
+use kube::ResourceExt;
+use serde::{Deserialize, Serialize};
+
+use super::{Goal, Permit, Scope, is_default};
+use crate::{
+    id::{BootId, NodeUid, ResourceUid},
+    keys,
+    status::State,
+    time::{self, Timestamp},
+};
+
+pub const RENEW_WORKING: Duration = Duration::from_secs(10);
+pub const RENEW_IDLE: Duration = Duration::from_secs(600);
+/// Of the 256 KiB that a Lease's annotations may take.
+const SIZE_LIMIT: usize = 128 << 10;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub node_uid: NodeUid,
+    pub boot_id: BootId,
+    /// The public key to seal values to.
+    pub key: String,
+    /// Every permit up to this number has been used or given back.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub settled: u64,
+    /// What a person should know of the host, such as a state file that was set aside.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub warning: Option<String>,
+    /// By name; also those that the host has records of but is no longer granted.
+    pub resources: BTreeMap<String, ResourceReport>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ResourceReport {
+    pub uid: ResourceUid,
+    #[serde(flatten)]
+    pub goal: Goal,
+    pub progress: Progress,
+    /// The remaining work needs the node drained.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub disruptive: bool,
+    /// Disruptive work has begun and not ended: the host is half-changed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unsettled: bool,
+    /// The last `verify` of the grant that the checks have run for.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub verified: Option<u64>,
+    pub packages: BTreeMap<String, PackageReport>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Progress {
+    /// Held, or behind an earlier resource.
+    #[default]
+    Pending,
+    /// Fetching, running a stage, or between attempts.
+    Working,
+    /// Nothing more can be done without this permit.
+    Asking(Scope),
+    /// Nothing more will happen without an edit, a rerun or a long wait.
+    Failed,
+    Complete,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PackageReport {
+    pub version: String,
+    /// The stage that is next or running, or else the last one.
+    pub stage: Stage,
+    pub state: State,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub attempts: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failure: Option<Failure>,
+    /// The checks of a finished package no longer pass.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub drift: Option<Failure>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Stage {
+    Uninstall,
+    UninstallInterrupt,
+    Apply,
+    Upgrade,
+    Config,
+    Interrupt,
+    PostInterrupt,
+}
+
+impl Stage {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Uninstall => "uninstall",
+            Self::UninstallInterrupt => "uninstall-interrupt",
+            Self::Apply => "apply",
+            Self::Upgrade => "upgrade",
+            Self::Config => "config",
+            Self::Interrupt => "interrupt",
+            Self::PostInterrupt => "post-interrupt",
+        }
+    }
+
+    pub fn is_interrupt(self) -> bool {
+        matches!(self, Self::Interrupt | Self::UninstallInterrupt)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Failure {
+    pub reason: FailureReason,
+    /// One sentence, which names the step if there is one.
+    pub message: String,
+    /// The last lines of output, with secrets masked.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tail: String,
+}
+
+impl Failure {
+    pub fn new(reason: FailureReason, message: impl fmt::Display) -> Self {
+        let message = crate::text::head(&format!("{message:#}"), 1024).to_owned();
+        Self { reason, message, tail: String::new() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum FailureReason {
+    StepFailed,
+    TimedOut,
+    /// The host or the runner died in mid-step.
+    StepLost,
+    InterruptFailed,
+    InvalidPackage,
+    ValueMissing,
+    RevisionUnavailable,
+    ImageNotFound,
+    Unauthorized,
+    RateLimited,
+    WrongArchitecture,
+    DigestMismatch,
+    ImageTooLarge,
+    InvalidImage,
+    RegistryUnreachable,
+    DiskFull,
+    /// Also what a reason from a newer agent reads as.
+    #[serde(other)]
+    HostError,
+}
+
+impl FailureReason {
+    pub fn is_pull(self) -> bool {
+        use FailureReason::*;
+        matches!(
+            self,
+            ImageNotFound
+                | Unauthorized
+                | RateLimited
+                | WrongArchitecture
+                | DigestMismatch
+                | ImageTooLarge
+                | InvalidImage
+                | RegistryUnreachable
+                | DiskFull
+        )
+    }
+}
+
+impl ResourceReport {
+    pub fn failure(&self) -> Option<(&str, &PackageReport, &Failure)> {
+        self.packages.iter().find_map(|(key, package)| Some((key.as_str(), package, package.failure.as_ref()?)))
+    }
+
+    pub fn drift(&self) -> Option<(&str, &Failure)> {
+        self.packages.iter().find_map(|(key, package)| Some((key.as_str(), package.drift.as_ref()?)))
+    }
+
+    pub fn state(&self) -> State {
+        match self.progress {
+            Progress::Complete => State::Complete,
+            _ if self.failure().is_some() => State::Erroring,
+            Progress::Failed => State::Erroring,
+            Progress::Working => State::InProgress,
+            Progress::Pending | Progress::Asking(_) => State::Waiting,
+        }
+    }
+}
+
+impl Report {
+    pub fn resource(&self, name: &str, uid: &ResourceUid) -> Option<&ResourceReport> {
+        self.resources.get(name).filter(|resource| resource.uid == *uid)
+    }
+
+    pub fn is_working(&self) -> bool {
+        self.resources.values().any(|resource| resource.progress == Progress::Working)
+    }
+
+    /// Whether the agent can no longer act on this permit. A permit dies with the boot that it was issued for.
+    pub fn has_settled(&self, permit: &Permit) -> bool {
+        self.settled >= permit.number || self.boot_id != permit.boot_id
+    }
+
+    pub fn to_lease(&self, node: &str, now: Timestamp) -> Lease {
+        let mut lease =
+            super::lease(super::report_name(node), "report", Some((node, &self.node_uid)), &self.clone().capped());
+        let worst = self.resources.values().map(ResourceReport::state).max().unwrap_or(State::Complete);
+        lease.labels_mut().insert(keys::STATUS.into(), worst.as_str().into());
+        let renewal = if self.is_working() { RENEW_WORKING } else { RENEW_IDLE };
+        lease.spec = Some(LeaseSpec {
+            holder_identity: Some(node.into()),
+            renew_time: Some(MicroTime(time::to_api(now))),
+            lease_duration_seconds: Some(3 * renewal.as_secs() as i32),
+            ..LeaseSpec::default()
+        });
+        lease
+    }
+
+    /// Sheds detail, the least useful first, until the report fits. Decisions rest on none of it.
+    fn capped(mut self) -> Self {
+        type Shed = fn(&mut BTreeMap<String, PackageReport>);
+        let sheds: [Shed; 4] = [
+            |packages| packages.retain(|_, package| package.failure.is_some() || package.drift.is_some()),
+            |packages| {
+                let failures = packages.values_mut().flat_map(|it| it.failure.iter_mut().chain(&mut it.drift));
+                failures.skip(1).for_each(|failure| failure.tail.clear());
+            },
+            |packages| *packages = packages.pop_first().into_iter().collect(),
+            BTreeMap::clear,
+        ];
+        for shed in sheds {
+            if super::encode(&self).len() <= SIZE_LIMIT {
+                break;
+            }
+            self.resources.values_mut().for_each(|resource| shed(&mut resource.packages));
+        }
+        self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_report_fits_however_much_has_failed() {
+        let failure = Failure { tail: "\u{1}".repeat(2048), ..Failure::new(FailureReason::StepFailed, "x".repeat(9999)) };
+        let package = PackageReport {
+            version: "1".into(),
+            stage: Stage::Apply,
+            state: State::Erroring,
+            attempts: 4,
+            failure: Some(failure),
+            drift: None,
+        };
+        let packages = (0..128).map(|n| (format!("p{n}"), package.clone())).collect();
+        let resource = ResourceReport { packages, progress: Progress::Failed, ..Default::default() };
+        let resources = (0..5).map(|n| (format!("r{n}"), resource.clone())).collect();
+        let lease = Report { resources, ..Default::default() }.to_lease("node", Timestamp::UNIX_EPOCH);
+        assert!(lease.annotations()[super::super::PAYLOAD].len() <= SIZE_LIMIT);
+        let read: Report = super::super::payload(&lease).unwrap();
+        assert!(read.resources.values().all(|resource| !resource.failure().unwrap().2.tail.is_empty()));
+    }
+}

@@ -1,0 +1,71 @@
+//! A package's environment: the part of a container's `env` that has a meaning on a host.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!has(self.valueFrom) || !has(self.value) || size(self.value) == 0", "message": "set value or valueFrom, not both",
+}]))]
+pub struct EnvVar {
+    #[schemars(regex(pattern = r"^[ -<>-~]+$"))]
+    pub name: String,
+    /// `$(VAR)` stands for an earlier variable, KUBERNETES_SERVICE_HOST or KUBERNETES_SERVICE_PORT; `$$` for `$`.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub value: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value_from: Option<EnvSource>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("minProperties" = 1, "maxProperties" = 1))]
+pub struct EnvSource {
+    /// A Secret in the controller's namespace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret_key_ref: Option<KeyRef>,
+    /// A ConfigMap in the controller's namespace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub config_map_key_ref: Option<KeyRef>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub field_ref: Option<FieldRef>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resource_field_ref: Option<PodOnly>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file_key_ref: Option<PodOnly>,
+}
+
+/// Refused: steps do not run in a pod.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-preserve-unknown-fields" = true, "x-kubernetes-validations" = [{
+    "rule": "false", "message": "not supported: steps do not run in a pod",
+}]))]
+pub struct PodOnly {}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct KeyRef {
+    #[schemars(length(max = 253), regex(pattern = r"^[a-z0-9][-a-z0-9.]*$"))]
+    pub name: String,
+    #[schemars(length(max = 253), regex(pattern = r"^[-._a-zA-Z0-9]+$"))]
+    pub key: String,
+    #[serde(default)]
+    pub optional: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct FieldRef {
+    pub field_path: FieldPath,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = "^(v1)?$"))]
+    pub api_version: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum FieldPath {
+    #[serde(rename = "spec.nodeName")]
+    NodeName,
+    #[serde(rename = "status.hostIP")]
+    HostIp,
+}

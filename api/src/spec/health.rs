@@ -1,0 +1,71 @@
+//! Keeping finished nodes right: drift checks and quarantine rules.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Budget, Interrupt, Taint};
+use crate::time::GoDuration;
+
+/// Run finished packages' checks again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "duration(self.interval) >= duration('1s')", "message": "must be at least 1s", "fieldPath": ".interval",
+}]))]
+pub struct Drift {
+    pub interval: GoDuration,
+    /// `Repair` runs a package again when its checks fail.
+    #[serde(default)]
+    pub action: DriftAction,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum DriftAction {
+    #[default]
+    Report,
+    Repair,
+}
+
+/// Keep workloads off faulty nodes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Quarantine {
+    /// Past this many nodes, no more are quarantined. Default 20%.
+    #[serde(default)]
+    pub limit: Budget,
+    #[schemars(length(max = 64), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub rules: Vec<Rule>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "has(self.nodeCondition) != has(self.__package__)", "message": "set one trigger: nodeCondition or package",
+}, {
+    "rule": "self.cordon || size(self.taints) > 0", "message": "a rule needs cordon or taints",
+}]))]
+pub struct Rule {
+    #[schemars(length(max = 63), regex(pattern = "^[a-z0-9][-a-z0-9]*$"))]
+    pub name: String,
+    /// The fault: the Node has this condition.
+    pub node_condition: Option<NodeCondition>,
+    /// The fault: this package's checks fail.
+    #[schemars(length(max = 43))]
+    pub package: Option<String>,
+    /// How long the fault must last before the node is marked, and be gone before it is unmarked. Default 0.
+    #[serde(rename = "for")]
+    pub hold: Option<GoDuration>,
+    #[serde(default)]
+    pub cordon: bool,
+    #[serde(default)]
+    #[schemars(length(max = 16))]
+    pub taints: Vec<Taint>,
+    /// The remedy: drain the node and do this, once.
+    pub interrupt: Option<Interrupt>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct NodeCondition {
+    #[serde(rename = "type")]
+    pub kind: String,
+    #[schemars(extend("enum" = ["True", "False", "Unknown"]))]
+    pub status: String,
+}
