@@ -38,9 +38,10 @@ pub struct Ledger {
     pub cycle: Option<Cycle>,
     #[serde(skip_serializing_if = "is_default")]
     pub setback: Option<Setback>,
-    /// Reboot permits for each unfinished revision. It is here because a host may lose its own count at every boot.
+    /// For each unfinished revision, in how many boots a reboot was permitted, and the last of them. The count is
+    /// here because a host may lose its own at every boot.
     #[serde(skip_serializing_if = "is_default")]
-    pub reboots: BTreeMap<RevisionId, u32>,
+    pub reboots: BTreeMap<RevisionId, (usize, BootId)>,
     #[serde(skip_serializing_if = "is_default")]
     pub soak: Option<Soak>,
     /// Revisions under which this node went bad while it soaked, and how.
@@ -162,8 +163,6 @@ pub struct Soak {
     pub revision: RevisionId,
     pub ticket: u64,
     pub since: Timestamp,
-    /// The node has been Ready in this soak. After a reboot it may not be yet.
-    pub ready: bool,
 }
 
 /// What one quarantine rule has seen on one node.
@@ -171,8 +170,8 @@ pub struct Soak {
 #[serde(rename_all = "camelCase")]
 pub enum Fault {
     /// The node is marked. `strikes` counts quarantines in quick succession; each makes recovery wait longer.
-    Quarantined { since: Timestamp, strikes: u32 },
+    Quarantined { since: Timestamp, strikes: u32, cleared: Option<Timestamp> },
     /// A person removed a mark. These others were left for them.
-    Cancelled { left: BTreeSet<Mark> },
+    Cancelled { left: BTreeSet<Mark>, cleared: bool },
     Recovered { at: Timestamp, strikes: u32 },
 }

@@ -25,8 +25,6 @@ pub async fn start(
     metrics: impl Fn() -> Option<String> + Clone + Send + Sync + 'static,
 ) -> anyhow::Result<Service> {
     tracing_subscriber::fmt().with_target(false).init();
-    // It fails only if a provider is installed already.
-    rustls::crypto::ring::default_provider().install_default().ok();
 
     let service = Service { stop: CancellationToken::new(), ready: CancellationToken::new() };
     for kind in [SignalKind::terminate(), SignalKind::interrupt()] {

@@ -6,7 +6,7 @@ use std::{
 };
 
 use nodewright_api::{
-    protocol::{Assignment, Failure, FailureReason},
+    protocol::{Assignment, Drifted, Failure, FailureReason},
     spec::{DriftAction, Interrupt},
     time::{self, Timestamp},
 };
@@ -88,7 +88,7 @@ fn judge(record: &mut Record, outcome: Outcome, repair: Option<Duration>, now: T
     match outcome.failure {
         // The first failure is kept: output that differs each time would rewrite the report each time.
         Some(failure) => {
-            health.drift.get_or_insert(failure);
+            health.drift.get_or_insert(Drifted { since: now, failure });
             let due = |interval| {
                 health.last_repair.is_none_or(|last| now >= time::after(last, time::backoff(interval, health.repairs, DAY)))
             };
@@ -103,7 +103,7 @@ fn judge(record: &mut Record, outcome: Outcome, repair: Option<Duration>, now: T
         }
         None if outcome.wants_reboot && record.todo.is_empty() => {
             let message = "the host still asks for a reboot after one; it gets no other until it has stopped asking";
-            health.drift = Some(Failure::new(FailureReason::InterruptFailed, message));
+            health.drift.get_or_insert(Drifted { since: now, failure: Failure::new(FailureReason::InterruptFailed, message) });
         }
         None if outcome.wants_reboot => {}
         None => {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use nodewright_api::{
-    protocol::{Failure, FailureReason, Pinned, Scope, Stage},
+    protocol::{Drifted, Failure, FailureReason, Pinned, Scope, Stage},
     spec::{Builtin, Interrupt, InterruptKind, Package, compare_versions},
     time::{self, Timestamp},
 };
@@ -54,7 +54,7 @@ pub struct Tries {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Health {
-    pub drift: Option<Failure>,
+    pub drift: Option<Drifted>,
     pub repairs: u32,
     pub last_repair: Option<Timestamp>,
     /// The host asked for a reboot, and has not stopped asking since.

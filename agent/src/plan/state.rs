@@ -51,7 +51,7 @@ pub struct ResourceRecord {
     /// Whether the goal had been reached when the resource was last granted.
     pub complete: bool,
     pub last_rerun: Option<String>,
-    pub last_remedy: Option<String>,
+    pub remedied: BTreeSet<String>,
     pub packages: BTreeMap<String, Record>,
 }
 
@@ -86,7 +86,7 @@ impl ResourceRecord {
             order: assignment.order,
             complete: false,
             last_rerun: None,
-            last_remedy: None,
+            remedied: BTreeSet::new(),
             packages: BTreeMap::new(),
         }
     }
@@ -107,13 +107,13 @@ impl ResourceRecord {
             let named = |key: &str| key != REMEDY && rerun.package.as_ref().is_none_or(|name| name == key);
             self.packages.iter_mut().filter(|(key, _)| named(key)).for_each(|(_, record)| record.rerun());
         }
-        match &self.goal.remedy {
-            Some(remedy) if self.last_remedy.as_ref() == Some(&remedy.id) => {}
-            Some(remedy) => {
-                self.last_remedy = Some(remedy.id.clone());
-                self.packages.insert(REMEDY.into(), Record::remedy(remedy.interrupt.clone()));
-            }
-            None => drop(self.packages.remove(REMEDY)),
-        }
+        let new = self.goal.remedies.iter().filter(|(id, _)| !self.remedied.contains(*id)).map(|(_, it)| it.clone());
+        let owed = self.packages.remove(REMEDY).filter(|_| !self.goal.remedies.is_empty());
+        let remedy = match Interrupt::merge(new) {
+            Some(new) => Interrupt::merge(owed.and_then(|it| it.owed).into_iter().chain([new])).map(Record::remedy),
+            None => owed,
+        };
+        self.packages.extend(remedy.map(|record| (REMEDY.to_owned(), record)));
+        self.remedied = self.goal.remedies.keys().cloned().collect();
     }
 }

@@ -83,8 +83,9 @@ pub struct Goal {
     pub remove: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub rerun: Option<Rerun>,
+    /// Quarantine rules' interrupts, each carried out once for its ID.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub remedy: Option<Remedy>,
+    pub remedies: BTreeMap<String, Interrupt>,
 }
 
 /// A person's request to run packages again, acted on once for each ID.
@@ -94,13 +95,6 @@ pub struct Rerun {
     /// Default: all of the resource's.
     #[serde(default, skip_serializing_if = "is_default")]
     pub package: Option<String>,
-}
-
-/// A quarantine rule's interrupt, carried out once for each ID.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Remedy {
-    pub id: String,
-    pub interrupt: Interrupt,
 }
 
 /// Leave to disrupt a drained node, once.

@@ -86,7 +86,13 @@ pub struct PackageReport {
     pub failure: Option<Failure>,
     /// The checks of a finished package no longer pass.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub drift: Option<Failure>,
+    pub drift: Option<Drifted>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Drifted {
+    pub since: Timestamp,
+    pub failure: Failure,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -184,7 +190,7 @@ impl ResourceReport {
     }
 
     pub fn drift(&self) -> Option<(&str, &Failure)> {
-        self.packages.iter().find_map(|(key, package)| Some((key.as_str(), package.drift.as_ref()?)))
+        self.packages.iter().find_map(|(key, package)| Some((key.as_str(), &package.drift.as_ref()?.failure)))
     }
 
     pub fn state(&self) -> State {
@@ -233,7 +239,7 @@ impl Report {
         let sheds: [Shed; 4] = [
             |packages| packages.retain(|_, package| package.failure.is_some() || package.drift.is_some()),
             |packages| {
-                let failures = packages.values_mut().flat_map(|it| it.failure.iter_mut().chain(&mut it.drift));
+                let failures = packages.values_mut().flat_map(|it| it.failure.iter_mut().chain(it.drift.as_mut().map(|it| &mut it.failure)));
                 failures.skip(1).for_each(|failure| failure.tail.clear());
             },
             |packages| *packages = packages.pop_first().into_iter().collect(),

@@ -65,7 +65,10 @@ impl RevisionId {
 #[serde(rename_all = "camelCase")]
 pub struct Rollout {
     pub revision: RevisionId,
-    /// The last revision that completed on every node. When it is `revision`, a barrier has opened for good.
+    /// Every node has finished it. Nodes that join later do not undo that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub complete: bool,
+    /// The last revision that completed on every node.
     #[serde(default, skip_serializing_if = "is_default")]
     pub last_good: Option<RevisionId>,
     /// No place in the rollout below this is given out again.

@@ -50,7 +50,7 @@ pub struct Rule {
     /// The fault: this package's checks fail.
     #[schemars(length(max = 43))]
     pub package: Option<String>,
-    /// How long the fault must last before the node is marked, and be gone before it is unmarked. Default 0.
+    /// How long the fault must last before the node is marked. Default 0.
     #[serde(rename = "for")]
     pub hold: Option<GoDuration>,
     #[serde(default)]

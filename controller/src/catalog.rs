@@ -1,0 +1,146 @@
+//! All resources at one moment, parsed. Every decision sees a whole catalog, never part of one.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kube::{ResourceExt, core::ObjectMeta};
+use nodewright_api::{
+    crd::{Group, NodeWright},
+    id::{ResourceUid, RevisionId},
+    keys,
+    node::NodeView,
+    protocol::{Purpose, Revision, ValueRef},
+    spec::{DEFAULT_COMPARTMENT, Pace, PolicySpec, Spec},
+};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Catalog {
+    /// In the order in which they run, without shadowed Skyhooks.
+    pub resources: Vec<Resource>,
+    /// Of every object, shadowed or not.
+    pub versions: Versions,
+}
+
+/// All that can change what a resource asks of a node: its generation, and whether it is paused or disabled.
+pub type Versions = BTreeMap<ResourceUid, (i64, bool, bool)>;
+
+pub fn version(meta: &ObjectMeta) -> (ResourceUid, (i64, bool, bool)) {
+    let flag = |name: &str| meta.annotations.as_ref().is_some_and(|annotations| keys::user_flag(annotations, name));
+    (meta.uid.clone().unwrap_or_default().into(), (meta.generation.unwrap_or(0), flag("pause"), flag("disable")))
+}
+
+impl Catalog {
+    pub fn get(&self, uid: &ResourceUid) -> Option<&Resource> {
+        self.resources.iter().find(|resource| resource.uid == *uid)
+    }
+
+    pub fn of(&self, purpose: &Purpose) -> Option<&Resource> {
+        self.resources.iter().find(|resource| purpose.is_for(&resource.uid))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Resource {
+    pub name: String,
+    pub uid: ResourceUid,
+    pub group: Group,
+    pub generation: i64,
+    /// Without its packages: those are in the revisions.
+    pub spec: Spec,
+    pub paused: bool,
+    pub disabled: bool,
+    pub deleting: bool,
+    /// The Skyhook that it shadows.
+    pub succeeds: Option<ResourceUid>,
+    /// A request to start the batches again, by ID.
+    pub reset: Option<String>,
+    /// `None` also when the named policy does not exist.
+    pub policy: Option<PolicySpec>,
+    /// The revision that every node should reach.
+    pub target: Option<RevisionId>,
+    pub revisions: BTreeMap<RevisionId, Summary>,
+    /// Why the spec's packages are not the target.
+    pub problem: Option<Problem>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Problem {
+    Invalid(String),
+    NotStored(String),
+}
+
+/// What the controller needs to know of a revision.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Summary {
+    /// The resource's generation when this last became its target.
+    pub generation: i64,
+    pub packages: usize,
+    /// Some package can ask for a disruption.
+    pub interrupts: bool,
+    pub values: BTreeSet<ValueRef>,
+}
+
+impl Summary {
+    pub fn of(revision: &Revision, generation: i64) -> Self {
+        let mut specs = revision.packages.values().map(|pinned| &pinned.spec);
+        let interrupts = specs.any(|spec| spec.interrupt.is_some() || !spec.config_interrupts.is_empty());
+        Self { generation, packages: revision.packages.len(), interrupts, values: revision.value_refs() }
+    }
+}
+
+/// The compartments whose selectors match a node, by their place in the policy.
+pub type Matches = Vec<u8>;
+
+impl Resource {
+    pub fn new(group: Group, object: &NodeWright) -> Self {
+        let (uid, (generation, paused, disabled)) = version(&object.metadata);
+        Self {
+            name: object.name_any(),
+            uid,
+            group,
+            generation,
+            spec: Spec { packages: BTreeMap::new(), ..object.spec.clone() },
+            paused,
+            disabled,
+            deleting: object.metadata.deletion_timestamp.is_some(),
+            succeeds: None,
+            reset: keys::user_value(object.annotations(), "reset-batches").map(str::to_owned),
+            policy: None,
+            target: None,
+            revisions: BTreeMap::new(),
+            problem: None,
+        }
+    }
+
+    pub fn selects(&self, node: &NodeView) -> bool {
+        node.is_selectable() && self.spec.node_selectors.matches(&node.labels)
+    }
+
+    /// Whether all of its work needs a slot, and not only disruptions.
+    pub fn is_paced(&self) -> bool {
+        let soaks = self.spec.soak.is_some_and(|soak| soak.non_zero().is_some());
+        self.spec.interruption_budget.is_set() || self.spec.policy_name().is_some() || soaks
+    }
+
+    pub fn lacks_policy(&self) -> bool {
+        self.spec.policy_name().is_some() && self.policy.is_none()
+    }
+
+    pub fn matches(&self, node: &NodeView) -> Matches {
+        let compartments = (0..).zip(self.policy.iter().flat_map(|policy| &policy.compartments));
+        compartments.filter(|(_, it)| it.selector.matches(&node.labels)).map(|(index, _)| index).collect()
+    }
+
+    /// A compartment's name and pace; without an index, the default one's.
+    pub fn compartment(&self, index: Option<u8>) -> (&str, Pace) {
+        let Some(policy) = &self.policy else {
+            return (DEFAULT_COMPARTMENT, Pace { budget: self.spec.interruption_budget, strategy: None });
+        };
+        let compartment = index.and_then(|index| policy.compartments.get(usize::from(index)));
+        compartment.map_or((DEFAULT_COMPARTMENT, policy.default), |it| (&it.name, it.pace))
+    }
+
+    pub fn resets_batches(&self) -> bool {
+        let of_policy = self.policy.as_ref().and_then(|policy| policy.reset_batch_state_on_completion);
+        self.spec.deployment_policy_options.reset_batch_state_on_completion.or(of_policy).unwrap_or(true)
+    }
+}

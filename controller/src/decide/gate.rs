@@ -1,0 +1,72 @@
+//! The gate, the hand-off, and `cordon: true`.
+
+use nodewright_api::{
+    keys,
+    ledger::{Claim, Mark},
+};
+
+use super::{Event, Lane, Pass};
+
+/// Karpenter copies a node's start-up taints onto it again when it removes this one.
+pub(super) const UNREGISTERED: &str = "karpenter.sh/unregistered";
+
+impl Pass<'_> {
+    pub(super) fn is_gated(&self) -> bool {
+        let gates = self.facts.settings.gates();
+        self.facts.node.taints().any(|taint| gates.contains(taint))
+    }
+
+    pub(super) fn is_unregistered(&self) -> bool {
+        self.facts.node.taints().any(|taint| taint.key == UNREGISTERED)
+    }
+
+    pub(super) fn gate(&mut self, lanes: &[Lane]) {
+        let super::Facts { node, settings, catalog, .. } = self.facts;
+        let live = || lanes.iter().filter(|lane| !lane.resource.deleting);
+        let required: Vec<&Lane> = live().filter(|lane| lane.resource.spec.runtime_required).collect();
+        let (gated, ignored) = (self.is_gated(), node.is_ignored());
+        let finished = required.iter().all(|lane| lane.finished);
+        let opens = gated && finished && !required.is_empty() && !ignored && !self.is_unregistered();
+
+        let auto = required.iter().any(|lane| lane.resource.spec.auto_taint_new_nodes && !lane.resource.disabled);
+        let rebooted = settings.reapply_on_reboot && self.old.released.as_ref().is_some_and(|boot| *boot != node.boot_id);
+        let taints = auto && !gated && !ignored && (node.is_new() || rebooted) && !finished;
+        // A claim whose taint a person has removed stays too, so that the taint is not put back.
+        let ours = self.old.claims.get(&Claim::Gate).filter(|_| !required.is_empty() && !opens && (gated || !finished));
+        if let Some(marks) = ours {
+            self.claim(Claim::Gate, marks.iter().cloned());
+        } else if taints {
+            self.claim(Claim::Gate, [Mark::Taint(settings.runtime_required_taint.clone())]);
+        } else if opens || (!gated && !lanes.is_empty() && (self.old.released.is_none() || (rebooted && finished))) {
+            self.wanted.ledger.released = Some(node.boot_id.clone());
+        }
+
+        let hands_off = opens && (settings.cordon_post_runtime || required.iter().any(|it| it.resource.spec.runtime_required_cordon_after));
+        if opens {
+            self.wanted.lift = settings.gates().into();
+            let note = if hands_off { ", and cordoned the node for someone else to uncordon" } else { "" };
+            self.effects.events.push(Event::normal("GateOpened", format!("removed the runtime-required taint{note}")));
+        } else if gated && required.is_empty() && node.is_selectable() && !self.old.claims.contains_key(&Claim::Gate) {
+            let note = "the node keeps the runtime-required taint, because no resource with runtimeRequired selects it";
+            self.effects.remarks.insert(Event::warning("NoRequiredResource", note));
+        }
+        if hands_off {
+            self.wanted.hand_over.insert(Mark::Cordon);
+        }
+        if hands_off || (node.cordoned && self.old.claims.contains_key(&Claim::HandOff)) {
+            // The cordon is not among the marks: it is never ours to lift.
+            self.claim(Claim::HandOff, Mark::shields().into_iter().chain([Mark::Annotation(keys::HAND_OFF.into())]));
+        }
+
+        let cordoned = &mut self.wanted.ledger.cordoned;
+        for resource in live().filter(|lane| (lane.finished || opens) && !ignored).map(|lane| lane.resource) {
+            let inherited = resource.succeeds.as_ref().is_some_and(|skyhook| cordoned.contains(skyhook));
+            if resource.spec.cordon && !resource.disabled && cordoned.insert(resource.uid.clone()) && !inherited {
+                self.wanted.hand_over.insert(Mark::Cordon);
+                self.effects.events.push(Event::normal("Cordoned", format!("{} has cordon: true", resource.name)));
+            }
+        }
+        cordoned.retain(|uid| catalog.versions.contains_key(uid));
+        self.effects.needs_fresh_catalog |= *cordoned != self.old.cordoned;
+    }
+}

@@ -1,0 +1,14 @@
+//! The controller knows nodes and budgets, and nothing about steps.
+//!
+//! Three pure functions decide: [`decide`] for one node, [`admission`] for the slots, and [`status`] for one resource.
+//! [`run`] holds the watches and the writes around them.
+
+pub mod admission;
+pub mod catalog;
+pub mod decide;
+pub mod pod;
+pub mod run;
+pub mod settings;
+pub mod standing;
+pub mod status;
+pub mod tally;

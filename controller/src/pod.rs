@@ -1,0 +1,124 @@
+//! The little that a drain needs of a pod.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::Pod;
+use nodewright_api::{
+    keys, ledger,
+    spec::{Effect, Isolation, Selector, Taint, Toleration},
+    time::{self, GoDuration, Timestamp},
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct PodView {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    pub version: String,
+    pub labels: BTreeMap<String, String>,
+    pub created: Timestamp,
+    pub kind: Kind,
+    pub terminating: bool,
+    pub has_empty_dir: bool,
+    pub tolerations: Vec<Toleration>,
+    /// Its `do-not-disrupt` annotation holds until then.
+    pub shielded_until: Option<Timestamp>,
+    /// It has been told of a disruption.
+    pub told: bool,
+    /// Container ID to the signal that the pod asks for.
+    pub signals: BTreeMap<String, String>,
+    /// Why its last eviction failed, and when to try again.
+    pub refusal: Option<(String, Timestamp)>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Kind {
+    /// A controller will replace it.
+    #[default]
+    Managed,
+    Bare,
+    DaemonSet,
+    Mirror,
+    OurAgent,
+    OurController,
+}
+
+impl PodView {
+    /// `None` for a pod that has finished. `home` is our own namespace.
+    pub fn new(pod: Pod, home: &str) -> Option<Self> {
+        let (meta, spec, status) = (pod.metadata, pod.spec.unwrap_or_default(), pod.status.unwrap_or_default());
+        if matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")) {
+            return None;
+        }
+        let (labels, annotations) = (meta.labels.unwrap_or_default(), meta.annotations.unwrap_or_default());
+        let namespace = meta.namespace.unwrap_or_default();
+        let label = |name: &str| labels.get(&format!("app.kubernetes.io/{name}")).map(String::as_str);
+        let component = label("component").filter(|_| namespace == home && label("name") == Some("nodewright"));
+        let owner = meta.owner_references.iter().flatten().find(|owner| owner.controller == Some(true));
+        let kind = match (component, owner) {
+            _ if annotations.contains_key("kubernetes.io/config.mirror") => Kind::Mirror,
+            (Some("agent"), _) => Kind::OurAgent,
+            (Some("controller"), _) => Kind::OurController,
+            (_, Some(owner)) if owner.kind == "DaemonSet" => Kind::DaemonSet,
+            (_, Some(_)) => Kind::Managed,
+            (_, None) => Kind::Bare,
+        };
+
+        let started = status.start_time.map(|started| time::from_api(started.0));
+        let shields = [keys::user_value(&annotations, "do-not-disrupt"), annotations.get(keys::KARPENTER_DO_NOT_DISRUPT).map(String::as_str)];
+        let shielded_until = shields.into_iter().flatten().filter_map(|value| match value {
+            "true" => Some(Timestamp::MAX),
+            _ => GoDuration::parse(value).map(|duration| started.map_or(Timestamp::MAX, |at| time::after(at, duration.0))),
+        });
+        let signal = keys::user_value(&annotations, "disruption-signal").map(|name| nodewright_api::text::head(name, 16));
+        let signals = status.container_statuses.iter().flatten().filter_map(|container| {
+            Some((container.container_id.as_ref()?.split_once("://")?.1.to_owned(), signal?.to_owned()))
+        });
+        let tolerations = spec.tolerations.into_iter().flatten().map(|it| Toleration {
+            key: it.key.unwrap_or_default(),
+            operator: it.operator.unwrap_or_default(),
+            value: it.value.unwrap_or_default(),
+            effect: it.effect.unwrap_or_default(),
+            toleration_seconds: it.toleration_seconds,
+        });
+        Some(Self {
+            name: meta.name.unwrap_or_default(),
+            uid: meta.uid.unwrap_or_default(),
+            version: meta.resource_version.unwrap_or_default(),
+            created: meta.creation_timestamp.map(|created| time::from_api(created.0)).unwrap_or_default(),
+            kind,
+            terminating: meta.deletion_timestamp.is_some(),
+            has_empty_dir: spec.volumes.iter().flatten().any(|volume| volume.empty_dir.is_some()),
+            tolerations: tolerations.collect(),
+            shielded_until: shielded_until.max(),
+            told: annotations.contains_key(keys::DISRUPTION_AT),
+            signals: signals.collect(),
+            refusal: None,
+            namespace,
+            labels,
+        })
+    }
+
+    pub fn tolerates(&self, taint: &Taint) -> bool {
+        self.tolerations.iter().any(|toleration| toleration.tolerates(taint))
+    }
+
+    /// Whether it would come straight back to an isolated node.
+    pub fn tolerates_isolation(&self, isolation: Isolation) -> bool {
+        self.tolerates(&match isolation {
+            Isolation::Cordon => Taint::new(keys::UNSCHEDULABLE, "", Effect::NoSchedule),
+            Isolation::Taint => ledger::disrupting_taint(),
+        })
+    }
+
+    pub fn is_protected(&self, selectors: &[&Selector], now: Timestamp) -> bool {
+        self.shielded_until.is_some_and(|until| now < until)
+            || selectors.iter().any(|selector| !selector.is_empty() && selector.matches(&self.labels))
+    }
+}
+
+impl std::fmt::Display for PodView {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}

@@ -1,0 +1,88 @@
+//! The admission task: the only writer of the slot Lease.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use anyhow::bail;
+use k8s_openapi::api::core::v1::Node;
+use kube::{Api, ResourceExt};
+use nodewright_api::{
+    id::NodeUid,
+    protocol::{Slots, Unreadable},
+};
+
+use super::{Retry, World, notified};
+use crate::admission::admit;
+
+/// A pass reads the whole queue, so a long one is served in fewer, larger passes.
+const PAUSE_PER_QUEUED_NODE: Duration = Duration::from_micros(20);
+
+impl World {
+    pub(super) async fn keep_admitting(&self) -> anyhow::Result<()> {
+        let (mut retry, mut wait) = (Retry::default(), None);
+        loop {
+            notified(&self.admission_due, wait).await;
+            if let Some(Err(error @ Unreadable::TooNew(_))) = &self.cache().slot_lease.content {
+                bail!("cannot use the slot Lease: {error}");
+            }
+            wait = self.admit().await.err().map(|error| retry.after("admission", &error));
+            if wait.is_none() {
+                retry = Retry::default();
+            }
+            let queued = self.cache().tally.queue.len() as u32;
+            if queued >= 50 {
+                tokio::time::sleep(PAUSE_PER_QUEUED_NODE * queued).await;
+            }
+        }
+    }
+
+    async fn admit(&self) -> kube::Result<()> {
+        let gone = self.deleted_holders().await?;
+        let (lease, nominations) = {
+            let cache = self.cache();
+            let Some(catalog) = cache.settled_catalog() else { return Ok(()) };
+            let mut admission = admit(&cache.slots, &catalog, &cache.tally, &gone);
+            // Places are stored along with other news, and before a deleted Node takes its own with it.
+            let differs = admission.slots != *cache.slots || cache.slot_lease.content.as_ref().is_some_and(Result::is_err);
+            let lost = |slots: &Slots| slots.rollouts.values().any(|it| it.next_order < cache.orders.get(&it.revision).copied().unwrap_or(0));
+            let write = differs || (cache.node_deleted && lost(&admission.slots));
+            for rollout in admission.slots.rollouts.values_mut() {
+                rollout.next_order = rollout.next_order.max(cache.orders.get(&rollout.revision).copied().unwrap_or(0));
+            }
+            (write.then(|| (cache.slot_lease.successor(admission.slots.to_lease()), catalog)), admission.nominations)
+        };
+        if let Some((lease, catalog)) = lease {
+            // A stale leader would admit under budgets that have been lowered, and drop the rollouts of new resources.
+            if !self.is_fresh(&catalog).await? {
+                return Ok(());
+            }
+            self.write_lease(lease).await?;
+        }
+        let mut cache = self.cache();
+        cache.node_deleted = false;
+        match cache.nominations.replace(nominations.clone()) {
+            Some(old) => {
+                let changed = old.keys().chain(nominations.keys()).filter(|uid| old.get(*uid) != nominations.get(*uid));
+                changed.for_each(|uid| cache.wake_uid(uid));
+            }
+            None => cache.tally.queue.iter().for_each(|uid| cache.wake_uid(uid)),
+        }
+        self.status_due.notify_one();
+        Ok(())
+    }
+
+    /// A Node that our cache lacks may only be new to it, so a read confirms each deletion.
+    async fn deleted_holders(&self) -> kube::Result<BTreeSet<NodeUid>> {
+        let missing: Vec<(NodeUid, String)> = {
+            let cache = self.cache();
+            let known = |uid: &NodeUid, name: &str| cache.nodes.get(name).is_some_and(|entry| entry.view.uid == *uid);
+            let missing = cache.slots.slots.iter().filter(|(uid, slot)| !known(uid, &slot.node));
+            missing.map(|(uid, slot)| (uid.clone(), slot.node.clone())).collect()
+        };
+        let mut gone = BTreeSet::new();
+        for (uid, name) in missing {
+            let node = self.request(Api::<Node>::all(self.client.clone()).get_opt(&name)).await?;
+            gone.extend((node.and_then(|node| node.uid()).as_deref() != Some(uid.as_str())).then_some(uid));
+        }
+        Ok(gone)
+    }
+}

@@ -1,0 +1,197 @@
+//! What the controller knows. Watches and the answers to our own writes both feed it, and the newer version wins.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::Arc,
+};
+
+use k8s_openapi::api::{apps::v1::ControllerRevision, coordination::v1::Lease};
+use kube::ResourceExt;
+use nodewright_api::{
+    crd::{DeploymentPolicy, Group, NodeWright},
+    id::{NodeUid, RevisionId},
+    node::NodeView,
+    protocol::{self, GRANT_PREFIX, Grant, Report, SLOT_LEASE, Slots, Unreadable, ValueKind},
+    time::Timestamp,
+};
+use serde::de::DeserializeOwned;
+use tokio::sync::Notify;
+
+use crate::{admission::Nomination, catalog::Catalog, tally::Tally};
+
+#[derive(Default)]
+pub struct Cache {
+    pub nodes: BTreeMap<String, NodeEntry>,
+    /// By Lease name.
+    pub grants: HashMap<String, Stored<Grant>>,
+    pub reports: HashMap<String, Stored<Report>>,
+    pub slot_lease: Stored<Slots>,
+    /// The slot Lease's content, or nothing held if it is missing or corrupt.
+    pub slots: Arc<Slots>,
+    pub objects: BTreeMap<(Group, String), Arc<NodeWright>>,
+    pub policies: BTreeMap<(Group, String), DeploymentPolicy>,
+    pub revisions: BTreeMap<String, Arc<ControllerRevision>>,
+    /// Secrets and ConfigMaps: the resourceVersion and the data.
+    pub values: BTreeMap<(ValueKind, String), (String, BTreeMap<String, Vec<u8>>)>,
+
+    /// `None` until it has first been built.
+    pub catalog: Option<Arc<Catalog>>,
+    /// The nodes that have not been decided on under this catalog. Until it is empty the tally is not whole.
+    pub undecided: HashSet<NodeUid>,
+    pub tally: Tally,
+    /// `None` until admission has first run.
+    pub nominations: Option<BTreeMap<NodeUid, Nomination>>,
+    /// The next place in each rollout.
+    pub orders: BTreeMap<RevisionId, u64>,
+    /// Since admission last ran.
+    pub node_deleted: bool,
+}
+
+pub struct NodeEntry {
+    pub view: Arc<NodeView>,
+    pub wake: Arc<Notify>,
+}
+
+/// One Lease.
+#[derive(Clone)]
+pub struct Stored<T> {
+    pub version: u64,
+    pub uid: Option<String>,
+    /// `None` if it does not exist.
+    pub content: Option<Result<Arc<T>, Unreadable>>,
+    pub seen: Timestamp,
+}
+
+impl<T> Default for Stored<T> {
+    fn default() -> Self {
+        Self { version: 0, uid: None, content: None, seen: Timestamp::now() }
+    }
+}
+
+impl<T: DeserializeOwned> Stored<T> {
+    pub fn get(&self) -> Option<&T> {
+        self.content.as_ref()?.as_deref().ok()
+    }
+
+    /// False if this is no news.
+    fn update(&mut self, lease: &Lease, exists: bool) -> bool {
+        let version = ordinal(lease.metadata.resource_version.as_deref());
+        let news = version > self.version || (!exists && version == self.version && self.content.is_some());
+        if news {
+            let content = exists.then(|| protocol::payload(lease).map(Arc::new));
+            *self = Self { version, uid: lease.uid(), content, seen: Timestamp::now() };
+        }
+        news
+    }
+
+    /// The Lease as a write that fails unless it replaces this very version.
+    pub fn successor(&self, mut lease: Lease) -> Lease {
+        if self.content.is_some() {
+            (lease.metadata.resource_version, lease.metadata.uid) = (Some(self.version.to_string()), self.uid.clone());
+        }
+        lease
+    }
+
+    /// Stands for this version, where only its loss is known.
+    pub fn ghost(&self, name: &str) -> Lease {
+        let mut lease = self.successor(Lease::default());
+        lease.metadata.name = Some(name.to_owned());
+        lease
+    }
+}
+
+/// Versions of one kind of object are ordered as numbers.
+pub fn ordinal(version: Option<&str>) -> u64 {
+    version.and_then(|version| version.parse().ok()).unwrap_or(0)
+}
+
+impl Cache {
+    pub fn wake(&self, node: &str) {
+        self.nodes.get(node).into_iter().for_each(|entry| entry.wake.notify_one());
+    }
+
+    pub fn wake_uid(&self, uid: &NodeUid) {
+        self.tally.nodes.get(uid).into_iter().for_each(|entry| self.wake(&entry.seat.name));
+    }
+
+    pub fn wake_all(&self) {
+        self.nodes.values().for_each(|entry| entry.wake.notify_one());
+    }
+
+    /// The catalog, once every node has been decided on under it.
+    pub fn settled_catalog(&self) -> Option<Arc<Catalog>> {
+        self.catalog.clone().filter(|_| self.undecided.is_empty())
+    }
+
+    /// Takes a later version of a Node that is known.
+    pub fn update_node(&mut self, view: NodeView) {
+        let Some(entry) = self.nodes.get_mut(&view.name).filter(|entry| entry.view.uid == view.uid) else { return };
+        if ordinal(Some(&view.version)) > ordinal(Some(&entry.view.version)) {
+            entry.view = Arc::new(view);
+            entry.wake.notify_one();
+        }
+    }
+
+    pub fn remove_node(&mut self, name: &str) {
+        let Some(entry) = self.nodes.remove(name) else { return };
+        self.tally.remove(&entry.view.uid);
+        self.node_deleted = true;
+        self.undecided.remove(&entry.view.uid);
+        self.grants.extract_if(|lease, it| it.content.is_none() && *lease == protocol::grant_name(name)).for_each(drop);
+        self.reports.extract_if(|lease, it| it.content.is_none() && *lease == protocol::report_name(name)).for_each(drop);
+        entry.wake.notify_one();
+    }
+
+    /// True if it was news of the slot Lease.
+    pub fn update_lease(&mut self, lease: &Lease, exists: bool) -> bool {
+        let name = lease.name_any();
+        if name == SLOT_LEASE {
+            return self.slot_lease.update(lease, exists) && self.take_slots();
+        }
+        let owner = lease.owner_references().first().map(|owner| owner.name.as_str());
+        let node = protocol::reporter(&name).or_else(|| owner.or(name.strip_prefix(GRANT_PREFIX))).unwrap_or_default();
+        // A deletion is remembered while its node lives, lest the late answer to a write bring the Lease back.
+        let forget = !exists && !self.nodes.contains_key(node);
+        let news = match (name.starts_with(GRANT_PREFIX), protocol::reporter(&name)) {
+            (true, _) if forget => self.grants.remove(&name).is_some(),
+            (true, _) => self.grants.entry(name.clone()).or_default().update(lease, exists),
+            (_, Some(_)) if forget => self.reports.remove(&name).is_some(),
+            (_, Some(_)) => self.reports.entry(name.clone()).or_default().update(lease, exists),
+            _ => false,
+        };
+        if news {
+            self.wake(node);
+        }
+        false
+    }
+
+    /// Wakes only the nodes that the change concerns.
+    fn take_slots(&mut self) -> bool {
+        let new = self.slot_lease.content.clone().and_then(Result::ok).unwrap_or_default();
+        let old = std::mem::replace(&mut self.slots, new.clone());
+        for (uid, slot) in old.slots.iter().chain(&new.slots) {
+            if old.slots.get(uid) != new.slots.get(uid) {
+                self.wake(&slot.node);
+            }
+        }
+        for resource in self.catalog.iter().flat_map(|catalog| &catalog.resources) {
+            let [old, new] = [&old, &new].map(|slots| slots.rollouts.get(&resource.uid).cloned().unwrap_or_default());
+            let is_read = resource.spec.sequencing == nodewright_api::spec::Sequencing::All || resource.policy.is_some();
+            if is_read && (&old.revision, old.complete, &old.last_good) != (&new.revision, new.complete, &new.last_good) {
+                self.wake_all();
+            }
+            old.quarantined.symmetric_difference(&new.quarantined).for_each(|uid| self.wake_uid(uid));
+        }
+        true
+    }
+
+    /// Goes on counting places where the last leader left off.
+    pub fn recover_orders(&mut self) {
+        let granted = self.grants.values().filter_map(Stored::get).flat_map(|grant| &grant.assignments);
+        let granted = granted.map(|it| (&it.goal.revision, it.order.saturating_add(1)));
+        for (revision, next) in granted.chain(self.slots.rollouts.values().map(|it| (&it.revision, it.next_order))) {
+            let order = self.orders.entry(revision.clone()).or_default();
+            *order = next.max(*order);
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! The controller's I/O: watches fill a cache, and tasks write what the pure functions decide.
+
+mod admit;
+mod cache;
+mod events;
+mod node;
+mod pods;
+mod publish;
+mod resources;
+mod seal;
+mod watch;
+
+use std::{
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
+
+use kube::{
+    Api, Client, Config,
+    api::{PatchParams, PostParams},
+    core::NamespaceResourceScope,
+    runtime::events::Recorder,
+};
+use kube_lease_manager::LeaseManagerBuilder;
+use nodewright_api::{keys, protocol::LEADER_LEASE, time};
+use nodewright_service::Service;
+use tokio::sync::{Notify, Semaphore};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tracing::{info, warn};
+
+use self::cache::Cache;
+use crate::settings::Settings;
+
+/// Enough to keep an API server busy, and few enough for its fair share.
+const CONCURRENT_REQUESTS: usize = 32;
+/// A connection that died unnoticed must not hang a node's reconciler.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Leads whenever it is elected, until it is told to stop. The election only saves work: every write that matters is
+/// conditional, so a leader that does not know it has been replaced does no harm.
+pub async fn campaign(config: Config, identity: String, settings: Settings, service: Service) -> anyhow::Result<()> {
+    let client = Client::try_from(config.clone())?;
+    let election = LeaseManagerBuilder::new(client.clone(), LEADER_LEASE)
+        .with_namespace(&config.default_namespace)
+        .with_identity(&identity)
+        .with_duration(15)
+        .with_grace(5);
+    let (mut leading, election) = election.build().await?.watch().await;
+    service.ready.cancel();
+
+    let terms = async {
+        loop {
+            leading.wait_for(|leading| *leading).await?;
+            info!("leading");
+            let world = Arc::new(World::new(&config, client.clone(), &identity, settings.clone())?);
+            let _end_of_term = world.term.clone().drop_guard();
+            tokio::select! {
+                lost = leading.wait_for(|leading| !*leading) => drop(lost?),
+                error = world.lead() => return error,
+            }
+            warn!("no longer leading");
+        }
+    };
+    let result = service.stop.run_until_cancelled(terms).await.unwrap_or(Ok(()));
+    // Closing the channel gives the Lease up, so that the next leader need not wait for it to expire.
+    drop(leading);
+    tokio::time::timeout(Duration::from_secs(5), election).await.ok();
+    result
+}
+
+/// All that one term of leadership shares.
+struct World {
+    client: Client,
+    /// For evictions, where 429 is a PodDisruptionBudget's answer and no reason to retry.
+    blunt_client: Client,
+    namespace: String,
+    settings: Settings,
+    recorder: Recorder,
+    cache: Mutex<Cache>,
+    requests: Semaphore,
+    last_read: tokio::sync::Mutex<Option<resources::Read>>,
+    resources_changed: Notify,
+    admission_due: Notify,
+    status_due: Notify,
+    term: CancellationToken,
+    tasks: TaskTracker,
+}
+
+impl World {
+    fn new(config: &Config, client: Client, identity: &str, settings: Settings) -> anyhow::Result<Self> {
+        let reporter = kube::runtime::events::Reporter { controller: keys::MANAGER.into(), instance: Some(identity.into()) };
+        Ok(Self {
+            blunt_client: Config { default_retry: false, ..config.clone() }.try_into()?,
+            recorder: Recorder::new(client.clone(), reporter),
+            client,
+            namespace: config.default_namespace.clone(),
+            settings,
+            cache: Mutex::default(),
+            requests: Semaphore::new(CONCURRENT_REQUESTS),
+            last_read: tokio::sync::Mutex::default(),
+            resources_changed: Notify::new(),
+            admission_due: Notify::new(),
+            status_due: Notify::new(),
+            term: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+        })
+    }
+
+    async fn lead(self: &Arc<Self>) -> anyhow::Result<()> {
+        // Nothing is decided until every kind has been listed whole.
+        self.watch_everything().await;
+        self.cache().recover_orders();
+        tokio::try_join!(self.keep_catalog(), self.keep_admitting(), self.keep_publishing()).map(drop)
+    }
+
+    fn cache(&self) -> MutexGuard<'_, Cache> {
+        self.cache.lock().expect("a panic ends the process")
+    }
+
+    /// Runs a task until the term ends.
+    fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let task = tokio::spawn(self.term.clone().run_until_cancelled_owned(task));
+        self.tasks.spawn(async {
+            // A controller that has lost one of its tasks would look healthy and do nothing.
+            if task.await.is_err_and(|error| error.is_panic()) {
+                std::process::exit(1);
+            }
+        });
+    }
+
+    fn at_home<K: kube::Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {
+        Api::namespaced(self.client.clone(), &self.namespace)
+    }
+
+    /// Makes one request, in its turn and with a time limit.
+    async fn request<T>(&self, request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
+        let _turn = self.requests.acquire().await;
+        // Boxed, or each of thousands of idle reconcilers would be as large as its largest request.
+        let answer = tokio::time::timeout(REQUEST_TIMEOUT, Box::pin(request)).await;
+        answer.unwrap_or_else(|late| Err(kube::Error::Service(late.into())))
+    }
+}
+
+fn post_params() -> PostParams {
+    PostParams { field_manager: Some(keys::MANAGER.into()), ..PostParams::default() }
+}
+
+fn patch_params() -> PatchParams {
+    PatchParams { field_manager: Some(keys::MANAGER.into()), ..PatchParams::default() }
+}
+
+/// Whether a write failed only because its object is not as we had read it.
+fn is_outdated(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Api(status) if [404, 409].contains(&status.code))
+}
+
+/// Counts failures in a row, and says how long to wait after each: longer each time, and with jitter.
+#[derive(Default)]
+struct Retry(u32);
+
+impl Retry {
+    fn after(&mut self, what: &str, error: &dyn std::fmt::Display) -> Duration {
+        warn!("{what}: {error:#}");
+        self.0 = self.0.saturating_add(1);
+        time::backoff(Duration::from_millis(100), self.0, Duration::from_secs(20)).mul_f64(0.5 + fastrand::f64())
+    }
+}
+
+/// Waits to be notified, or for the time to pass.
+async fn notified(notify: &Notify, within: Option<Duration>) {
+    tokio::time::timeout(within.unwrap_or(Duration::MAX), notify.notified()).await.ok();
+}

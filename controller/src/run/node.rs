@@ -1,0 +1,301 @@
+//! One node's reconciler: it gathers the facts, decides, makes one write, and starts over.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use k8s_openapi::api::{coordination::v1::Lease, core::v1::Node};
+use kube::{
+    Api, ResourceExt,
+    api::{DeleteParams, Patch, Preconditions},
+};
+use nodewright_api::{
+    claims,
+    id::{NodeUid, RevisionId},
+    keys,
+    node::NodeView,
+    protocol::{self, Grant, Report, Slots, Unreadable},
+    spec::Effect,
+    status::State,
+    time::{self, Timestamp},
+};
+use tokio::sync::Notify;
+
+use super::{
+    Retry, World,
+    cache::{Cache, Stored},
+    events, is_outdated, notified, patch_params,
+    pods::PodWatch,
+    post_params,
+    watch::Change,
+};
+use crate::{
+    admission::Nomination,
+    catalog::Catalog,
+    decide::{Decision, Event, Facts, UNPLACED, decide},
+    pod::PodView,
+    standing::Verdict,
+};
+
+/// A passing state that is over sooner than this never reaches the Node's labels.
+const LABEL_DELAY: Duration = Duration::from_secs(2);
+/// Writes in a row before the node has to tell the tally how it stands, however much it is still changing.
+const ROUNDS: usize = 32;
+
+struct Snapshot {
+    node: Arc<NodeView>,
+    grant: Stored<Grant>,
+    report: Stored<Report>,
+    catalog: Arc<Catalog>,
+    slots: Arc<Slots>,
+    nomination: Nomination,
+    elsewhere: bool,
+}
+
+struct Reconciler {
+    world: Arc<World>,
+    name: String,
+    uid: NodeUid,
+    wake: Arc<Notify>,
+    started: Timestamp,
+    pods: Option<PodWatch>,
+    /// Places in rollouts that were drawn for a grant that is not yet written.
+    places: BTreeMap<RevisionId, u64>,
+    labels_due: Option<Timestamp>,
+    remarks: BTreeSet<Event>,
+}
+
+impl World {
+    /// Runs until the Node has gone.
+    pub(super) async fn reconcile(self: Arc<Self>, name: String, uid: NodeUid, wake: Arc<Notify>) {
+        let (started, places, remarks) = (Timestamp::now(), BTreeMap::new(), BTreeSet::new());
+        let mut node = Reconciler { world: self, name, uid, wake, started, pods: None, places, labels_due: None, remarks };
+        let mut retry = Retry::default();
+        while node.world.cache().nodes.get(&node.name).is_some_and(|entry| entry.view.uid == node.uid) {
+            match Box::pin(node.settle()).await {
+                Ok(wake) => {
+                    retry = Retry::default();
+                    notified(&node.wake, wake.map(|at| time::until(Timestamp::now(), at))).await;
+                }
+                Err(error) => notified(&node.wake, Some(retry.after(&node.name, &error))).await,
+            }
+        }
+    }
+}
+
+impl Reconciler {
+    fn snapshot(&self) -> Option<Snapshot> {
+        let cache = self.world.cache();
+        let node = cache.nodes.get(&self.name).filter(|entry| entry.view.uid == self.uid)?.view.clone();
+        fn lease<T: Clone>(stored: Option<&Stored<T>>, seen: Timestamp) -> Stored<T> {
+            stored.cloned().unwrap_or(Stored { seen, ..Stored::default() })
+        }
+        Some(Snapshot {
+            grant: lease(cache.grants.get(&protocol::grant_name(&self.name)), self.started),
+            report: lease(cache.reports.get(&protocol::report_name(&self.name)), self.started),
+            catalog: cache.catalog.clone()?,
+            slots: cache.slots.clone(),
+            nomination: cache.nominations.as_ref().map_or(Nomination::Pending, |all| all.get(&self.uid).copied().unwrap_or_default()),
+            elsewhere: node.ledger().is_some_and(|ledger| ledger.cycle.is_some()) && cache.has_open_node(),
+            node,
+        })
+    }
+
+    fn decide(&self, snapshot: &Snapshot, pods: Option<&[PodView]>) -> Decision {
+        decide(Facts {
+            node: &snapshot.node,
+            grant: snapshot.grant.get(),
+            report: snapshot.report.content.as_ref().map(|content| content.as_deref()),
+            active_at: snapshot.grant.seen.max(snapshot.report.seen),
+            catalog: &snapshot.catalog,
+            slots: &snapshot.slots,
+            nomination: snapshot.nomination,
+            pods,
+            elsewhere: snapshot.elsewhere,
+            settings: &self.world.settings,
+            now: Timestamp::now(),
+        })
+    }
+
+    /// Writes until the node is as it should be. Returns when to look again.
+    async fn settle(&mut self) -> kube::Result<Option<Timestamp>> {
+        for round in 1.. {
+            let Some(snapshot) = self.snapshot() else { break };
+            let mut decision = self.decide(&snapshot, self.pods.as_ref().and_then(PodWatch::cached).as_deref());
+            match self.carry_out(&snapshot, &mut decision).await {
+                Ok(Written::Something) if round < ROUNDS => {}
+                Ok(Written::Nothing) => {
+                    self.publish(&snapshot, &mut decision);
+                    return Ok(decision.effects.wake.into_iter().chain(self.labels_due).min());
+                }
+                // The watch will bring the newer catalog.
+                Ok(Written::Refrained) => break,
+                unsettled => {
+                    let error = unsettled.err().unwrap_or_else(|| kube::Error::Service("its objects keep changing".into()));
+                    // The labels and marks that would make it complete are not there.
+                    let verdict = Verdict::new(State::Blocked, "WriteFailed", format!("the controller cannot write: {error}"));
+                    decision.standings.values_mut().for_each(|standing| standing.verdict = verdict.clone());
+                    self.publish(&snapshot, &mut decision);
+                    return Err(error);
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    async fn carry_out(&mut self, snapshot: &Snapshot, decision: &mut Decision) -> kube::Result<Written> {
+        let world = self.world.clone();
+        if let Some(pods) = self.pods.as_ref().filter(|_| decision.effects.needs_fresh_pods) {
+            *decision = self.decide(snapshot, Some(&pods.list(&world, &self.name).await?));
+        }
+        if decision.effects.needs_fresh_catalog && !world.is_fresh(&snapshot.catalog).await? {
+            return Ok(Written::Refrained);
+        }
+        // Pods are acted on before the Node is written, since the end of a cycle ends their watch.
+        if let Some(pods) = &mut self.pods
+            && pods.act(&world, &decision.effects.pod_actions).await?
+            && decision.node == *snapshot.node
+        {
+            return Ok(Written::Something);
+        }
+        if decision.effects.watch_pods {
+            self.pods.get_or_insert_with(|| PodWatch::start(&world, &self.name, self.wake.clone()));
+        }
+
+        if self.is_due(&snapshot.node, &decision.node) {
+            self.write_node(&snapshot.node, decision).await?;
+            return Ok(Written::Something);
+        }
+        if let Some(grant) = self.complete_grant(snapshot, decision) {
+            world.write_lease(snapshot.grant.successor(grant.to_lease(&self.name))).await?;
+            return Ok(Written::Something);
+        }
+        self.places.clear();
+        self.pods.take_if(|_| !decision.effects.watch_pods);
+        if decision.effects.delete_node {
+            let preconditions = Preconditions { uid: Some(self.uid.to_string()), resource_version: Some(snapshot.node.version.clone()) };
+            let params = DeleteParams { preconditions: Some(preconditions), ..DeleteParams::default() };
+            match world.request(Api::<Node>::all(world.client.clone()).delete(&self.name, &params)).await {
+                Ok(_) => self.announce(Event::normal("Retired", "the Node is deleted")),
+                Err(error) if is_outdated(&error) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(Written::Nothing)
+    }
+
+    /// Whether to write the Node now. A change that only says "under way" waits, as it is usually overtaken.
+    fn is_due(&mut self, node: &NodeView, next: &NodeView) -> bool {
+        let state = |node: &NodeView, key: &str| node.labels.get(key).cloned().unwrap_or_default();
+        let passing = |key: &String| {
+            let (old, new) = (state(node, key), state(next, key));
+            old == new || (old != State::Complete.as_str() && [State::InProgress, State::Waiting, State::Blocked].iter().any(|it| it.as_str() == new))
+        };
+        let ledger = |node: &NodeView| nodewright_api::ledger::Ledger { released: None, ..node.ledger().cloned().unwrap_or_default() };
+        let rest = NodeView { labels: node.labels.clone(), ledger: node.ledger.clone(), ..next.clone() };
+        let mut labels = node.labels.keys().chain(next.labels.keys()).filter(|key| keys::is_status_label(key));
+        let can_wait = next != node && rest == *node && ledger(node) == ledger(next) && labels.all(passing);
+        let now = Timestamp::now();
+        self.labels_due = can_wait.then(|| self.labels_due.unwrap_or(time::after(now, LABEL_DELAY)));
+        next != node && self.labels_due.is_none_or(|due| due <= now)
+    }
+
+    async fn write_node(&mut self, node: &NodeView, decision: &mut Decision) -> kube::Result<()> {
+        let (world, api) = (self.world.clone(), Api::<Node>::all(self.world.client.clone()));
+        let patch = Patch::Merge(claims::patch(node, &decision.node));
+        let current = match world.request(api.patch(&self.name, &patch_params(), &patch)).await {
+            Ok(written) => {
+                self.labels_due = None;
+                decision.effects.events.drain(..).for_each(|event| self.announce(event));
+                // Dropping the last finalizer deletes the Node, and the answer is its last stored version.
+                Some(written).filter(|_| !(node.deleting && decision.node.finalizers.is_empty()))
+            }
+            Err(error) if is_outdated(&error) => world.request(api.get_opt(&self.name)).await?,
+            Err(error) => return Err(error),
+        };
+        let mut cache = world.cache();
+        match current.map(NodeView::from).filter(|current| current.uid == self.uid) {
+            Some(current) => cache.update_node(current),
+            None if cache.nodes.get(&self.name).is_some_and(|entry| entry.view.uid == self.uid) => cache.remove_node(&self.name),
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// The grant with its places and values filled in, if it differs from the stored one.
+    fn complete_grant(&mut self, snapshot: &Snapshot, decision: &Decision) -> Option<Grant> {
+        // A newer controller wrote it, and we cannot know what it promised.
+        let too_new = matches!(snapshot.grant.content, Some(Err(Unreadable::TooNew(_))));
+        let mut grant = decision.grant.clone().filter(|_| !too_new)?;
+        let mut cache = self.world.cache();
+        for assignment in grant.assignments.iter_mut().filter(|assignment| assignment.order == UNPLACED) {
+            let revision = &assignment.goal.revision;
+            assignment.order = *self.places.entry(revision.clone()).or_insert_with(|| {
+                let next = cache.orders.entry(revision.clone()).or_default();
+                std::mem::replace(next, *next + 1)
+            });
+        }
+        let old = snapshot.grant.get().map(|grant| &grant.sealed);
+        let key = snapshot.report.get().filter(|report| report.node_uid == self.uid).map(|report| &report.key);
+        grant.sealed = cache.seal(&decision.values, key.or(old.map(|old| &old.key)).map_or("", String::as_str), old);
+        (snapshot.grant.get() != Some(&grant)).then_some(grant)
+    }
+
+    fn publish(&mut self, snapshot: &Snapshot, decision: &mut Decision) {
+        let remarks = std::mem::take(&mut decision.effects.remarks);
+        remarks.difference(&self.remarks).for_each(|remark| self.announce(remark.clone()));
+        self.remarks = remarks;
+
+        let mut cache = self.world.cache();
+        if cache.nodes.get(&self.name).is_none_or(|entry| entry.view.uid != self.uid) {
+            return;
+        }
+        let (seat, standings) = (std::mem::take(&mut decision.seat), std::mem::take(&mut decision.standings));
+        let mut news = cache.tally.update(&self.uid, seat, standings, Timestamp::now());
+        if cache.catalog.as_ref().is_some_and(|catalog| Arc::ptr_eq(catalog, &snapshot.catalog)) {
+            news |= cache.undecided.remove(&self.uid);
+        }
+        if news {
+            self.world.admission_due.notify_one();
+            self.world.status_due.notify_one();
+        }
+    }
+
+    fn announce(&self, event: Event) {
+        self.world.announce(events::reference("Node", None, &self.name, self.uid.as_str()), event);
+    }
+}
+
+enum Written {
+    Something,
+    Nothing,
+    /// The decision rests on a stale catalog.
+    Refrained,
+}
+
+impl Cache {
+    /// Whether some node takes ordinary pods.
+    fn has_open_node(&self) -> bool {
+        let is_open = |node: &NodeView| node.taints().all(|taint| taint.effect == Effect::PreferNoSchedule) && !node.cordoned;
+        self.nodes.values().any(|entry| entry.view.is_ready() && is_open(&entry.view))
+    }
+}
+
+impl World {
+    /// Creates or replaces a Lease. If another write came first, the cache learns of it, and that is no error.
+    pub(super) async fn write_lease(&self, lease: Lease) -> kube::Result<()> {
+        let (api, name, params) = (self.at_home::<Lease>(), lease.name_any(), post_params());
+        let written = match lease.metadata.resource_version {
+            Some(_) => self.request(api.replace(&name, &params, &lease)).await,
+            None => self.request(api.create(&params, &lease)).await,
+        };
+        let current = match written {
+            Err(error) if is_outdated(&error) => self.request(api.get_opt(&name)).await?,
+            written => Some(written?),
+        };
+        self.take_lease(&mut self.cache(), current.map_or(Change::Gone(lease), Change::Put));
+        Ok(())
+    }
+}

@@ -1,0 +1,170 @@
+//! Turns resource objects into the catalog, storing a revision for each edit of their packages.
+
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
+
+use k8s_openapi::api::apps::v1::ControllerRevision;
+use kube::{
+    Api, Resource as _, ResourceExt,
+    api::{ListParams, Patch},
+    core::ObjectMeta,
+};
+use nodewright_api::{
+    crd::{Group, NodeWright},
+    id::{ResourceUid, RevisionId},
+    keys,
+    protocol::Revision,
+    spec::Package,
+};
+use serde_json::json;
+
+use super::{Retry, World, notified, patch_params, post_params};
+use crate::{
+    catalog::{self, Catalog, Problem, Resource, Summary, Versions},
+    status::SHADOWED,
+};
+
+/// One uncached read of the resources, and when it began.
+pub type Read = (Instant, Versions);
+
+/// A Skyhook stays shadowed after its NodeWright has gone; its status remembers.
+pub fn is_shadowed(group: Group, object: &NodeWright, all: &BTreeMap<(Group, String), Arc<NodeWright>>) -> bool {
+    let marked = object.status.iter().flat_map(|status| &status.conditions).any(|it| it.type_ == SHADOWED);
+    group == Group::Skyhook && (marked || all.contains_key(&(Group::NodeWright, object.name_any())))
+}
+
+impl World {
+    pub(super) async fn keep_catalog(&self) -> anyhow::Result<()> {
+        let mut retry = Retry::default();
+        loop {
+            let catalog = self.build_catalog().await;
+            let unstored = catalog.resources.iter().find_map(|resource| match &resource.problem {
+                Some(Problem::NotStored(why)) => Some(retry.after(&resource.name, why)),
+                _ => None,
+            });
+            if unstored.is_none() {
+                retry = Retry::default();
+            }
+            {
+                let mut cache = self.cache();
+                if cache.catalog.as_deref() != Some(&catalog) {
+                    cache.orders.retain(|id, _| catalog.resources.iter().any(|it| it.revisions.contains_key(id) || it.target.is_none()));
+                    cache.catalog = Some(Arc::new(catalog));
+                    cache.undecided = cache.nodes.values().map(|entry| entry.view.uid.clone()).collect();
+                    cache.wake_all();
+                    self.admission_due.notify_one();
+                }
+            }
+            self.status_due.notify_one();
+            notified(&self.resources_changed, unstored).await;
+        }
+    }
+
+    async fn build_catalog(&self) -> Catalog {
+        let objects = self.cache().objects.clone();
+        let mut catalog = Catalog::default();
+        for ((group, name), object) in &objects {
+            catalog.versions.extend([catalog::version(&object.metadata)]);
+            if is_shadowed(*group, object, &objects) {
+                continue;
+            }
+            let mut resource = Resource::new(*group, object);
+            let skyhook = objects.get(&(Group::Skyhook, name.clone())).filter(|_| *group == Group::NodeWright);
+            resource.succeeds = skyhook.and_then(|skyhook| skyhook.uid()).map(ResourceUid::from);
+            let policy = resource.spec.policy_name().map(|name| (*group, name.to_owned()));
+            resource.policy = policy.and_then(|key| Some(self.cache().policies.get(&key)?.spec.clone()));
+            if let Err(error) = self.store_target(&mut resource, object).await {
+                // Holding every node is the safe side: the old target would open gates that the new one keeps shut.
+                resource.problem = Some(Problem::NotStored(format!("cannot store the revision: {error}")));
+            }
+            catalog.resources.push(resource);
+        }
+        catalog.resources.sort_by(|a, b| (a.spec.priority, &a.name).cmp(&(b.spec.priority, &b.name)));
+        catalog
+    }
+
+    /// Sets the resource's revisions, and its target once that is stored and safe to grant.
+    async fn store_target(&self, resource: &mut Resource, object: &NodeWright) -> kube::Result<()> {
+        let mut stored: BTreeMap<RevisionId, (Arc<ControllerRevision>, Revision)> = (self.cache().revisions.iter())
+            .filter(|(name, _)| RevisionId::from(*name).belongs_to(&resource.uid))
+            .filter_map(|(name, it)| Some((name.into(), (it.clone(), Revision::read(it).ok()?))))
+            .collect();
+        resource.revisions = stored.iter().map(|(id, (it, content))| (id.clone(), Summary::of(content, it.revision))).collect();
+        let latest = stored.iter().max_by_key(|(_, (it, _))| it.revision).map(|(id, _)| id.clone());
+        let revision = match Revision::new(&object.spec.packages, resource.generation, latest.as_ref().map(|id| &stored[id].1)) {
+            Ok(revision) => revision,
+            Err(invalid) => {
+                (resource.target, resource.problem) = (latest, Some(Problem::Invalid(invalid.to_string())));
+                return Ok(());
+            }
+        };
+        let id = revision.id(&resource.uid);
+
+        // Without the finalizer a deletion would leave no time to uninstall.
+        if object.spec.packages.values().any(Package::can_uninstall) && !resource.deleting {
+            self.set_finalizer(resource.group, object, true).await?;
+        }
+        // An uninstall needs no revision, and the garbage collector may be deleting them.
+        if latest.as_ref() != Some(&id) && !resource.deleting {
+            let api = self.at_home::<ControllerRevision>();
+            let written = match stored.remove(&id) {
+                Some((old, _)) => {
+                    let patch = json!({"metadata": {"resourceVersion": old.resource_version()}, "revision": resource.generation});
+                    self.request(api.patch(id.as_str(), &patch_params(), &Patch::Merge(patch))).await?
+                }
+                None => {
+                    let metadata = ObjectMeta {
+                        name: Some(id.to_string()),
+                        labels: Some([(keys::RESOURCE_UID.into(), resource.uid.to_string())].into()),
+                        owner_references: object.owner_ref(&resource.group).map(|owner| vec![owner]),
+                        ..ObjectMeta::default()
+                    };
+                    let new = ControllerRevision { metadata, revision: resource.generation, data: Some(revision.to_data()) };
+                    self.request(api.create(&post_params(), &new)).await?
+                }
+            };
+            self.cache().update_revision(written);
+            resource.revisions.insert(id.clone(), Summary::of(&revision, resource.generation));
+        }
+        resource.revisions.entry(id.clone()).or_insert_with(|| Summary::of(&revision, resource.generation));
+        resource.target = Some(id);
+        Ok(())
+    }
+
+    pub(super) async fn set_finalizer(&self, group: Group, object: &NodeWright, wanted: bool) -> kube::Result<()> {
+        let (ours, mut finalizers): (Vec<&str>, Vec<&str>) =
+            object.finalizers().iter().map(String::as_str).partition(|name| *name == keys::FINALIZER);
+        if ours.is_empty() != wanted {
+            return Ok(());
+        }
+        finalizers.extend(wanted.then_some(keys::FINALIZER));
+        let patch = json!({"metadata": {"resourceVersion": object.resource_version(), "finalizers": finalizers}});
+        let api = Api::<NodeWright>::all_with(self.client.clone(), &group);
+        let written = self.request(api.patch(&object.name_any(), &patch_params(), &Patch::Merge(patch))).await?;
+        self.refresh_object(group, written);
+        Ok(())
+    }
+
+    /// Takes the answer to a write, unless the object has gone in the meantime.
+    pub(super) fn refresh_object(&self, group: Group, object: NodeWright) {
+        let mut cache = self.cache();
+        if cache.objects.contains_key(&(group, object.name_any())) {
+            cache.update_object(group, object);
+        }
+    }
+
+    /// Whether a read that begins after this call agrees with the catalog. Callers that wait together share one.
+    pub(super) async fn is_fresh(&self, catalog: &Catalog) -> kube::Result<bool> {
+        let asked = Instant::now();
+        let mut last = self.last_read.lock().await;
+        if last.as_ref().is_none_or(|(began, _)| *began < asked) {
+            let began = Instant::now();
+            let lists = Group::ALL.map(async |group| {
+                let api = Api::<kube::core::PartialObjectMeta<NodeWright>>::all_with(self.client.clone(), &group);
+                self.request(api.list(&ListParams::default())).await
+            });
+            let lists = futures::future::try_join_all(lists).await?;
+            *last = Some((began, lists.iter().flatten().map(|object| catalog::version(&object.metadata)).collect()));
+        }
+        Ok(last.as_ref().is_some_and(|(_, versions)| *versions == catalog.versions))
+    }
+}

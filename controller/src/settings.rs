@@ -1,0 +1,54 @@
+//! The controller's settings. Each is a flag, an environment variable and a Helm value.
+
+use clap::ArgAction;
+use nodewright_api::{
+    keys,
+    spec::{Effect, Taint},
+    time::GoDuration,
+};
+
+const STARTUP_TAINTS: &str = "node.kubernetes.io/not-ready,node.kubernetes.io/network-unavailable,\
+    node.cloudprovider.kubernetes.io/uninitialized,node.cluster.x-k8s.io/uninitialized,karpenter.sh/unregistered,\
+    startup-taint.cluster-autoscaler.kubernetes.io/*,ignore-taint.cluster-autoscaler.kubernetes.io/*,\
+    readiness.k8s.io/*,*/agent-not-ready,cni.istio.io/not-ready";
+
+#[derive(Clone, Debug, clap::Parser)]
+pub struct Settings {
+    /// The gate, as key[=value]:Effect.
+    #[arg(long, env, default_value = "nodewright.nvidia.com=runtime-required:NoSchedule")]
+    pub runtime_required_taint: Taint,
+    /// Hand every node off: cordon it in the write that removes the gate.
+    #[arg(long, env, default_value_t = false, action = ArgAction::Set)]
+    pub cordon_post_runtime: bool,
+    /// Run packages again after every reboot, for hosts that do not keep /etc.
+    #[arg(long, env, default_value_t = false, action = ArgAction::Set)]
+    pub reapply_on_reboot: bool,
+    /// Secrets in the controller's namespace with which agents pull packages.
+    #[arg(long, env, value_delimiter = ',')]
+    pub image_pull_secret: Vec<String>,
+    /// Taint keys that every resource tolerates on a gated node; `*` matches anything.
+    #[arg(long, env, value_delimiter = ',', default_value = STARTUP_TAINTS)]
+    pub startup_taints: Vec<String>,
+    /// How long a node waits after its first rolled-back disruption. It doubles with each further one.
+    #[arg(long, env, default_value = "2m", value_parser = |text: &str| GoDuration::parse(text).ok_or("not a duration"))]
+    pub disruption_backoff: GoDuration,
+    /// Power a retired node's host off.
+    #[arg(long, env, default_value_t = false, action = ArgAction::Set)]
+    pub retire_power_off: bool,
+    /// Make deleting a Node retire it, through a finalizer.
+    #[arg(long, env, default_value_t = false, action = ArgAction::Set)]
+    pub retire_on_node_delete: bool,
+}
+
+impl Settings {
+    /// The taint that we add, then the legacy one, which we only remove.
+    pub fn gates(&self) -> [Taint; 2] {
+        [self.runtime_required_taint.clone(), Taint::new(keys::LEGACY_PREFIX, "runtime-required", Effect::NoSchedule)]
+    }
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        clap::Parser::parse_from(["nodewright-controller"])
+    }
+}
