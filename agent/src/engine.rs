@@ -41,7 +41,8 @@ pub async fn run<H: Host>(host: H, link: Link, ready: CancellationToken) -> anyh
     let key = Arc::new(KeyPair::generate());
     let planner = Planner::new(state, uid(&node), key.public());
     let (host, node, tasks) = (Arc::new(host), Arc::new(node), JoinSet::new());
-    let mut engine = Engine { host, link, planner, node, key, tasks, saved: None, warning, rewrites: 0, unreadable: None };
+    let mut engine =
+        Engine { host, link, planner, node, key, tasks, saved: None, warning, rewrites: 0, unreadable: None };
     engine.receive(grant.flatten()).await;
 
     let (first, mut wake) = engine.step().await;
@@ -126,13 +127,15 @@ impl<H: Host> Engine<H> {
         }
         let wake = round.wake.map(|at| time::until(Timestamp::now(), at));
         let wake = wake.into_iter().chain(unsaved.as_ref().map(|_| SAVE_RETRY)).min();
-        round.report.warning = unsaved.map(|it| it.message).or_else(|| self.unreadable.clone()).or_else(|| self.warning.clone());
+        round.report.warning =
+            unsaved.map(|it| it.message).or_else(|| self.unreadable.clone()).or_else(|| self.warning.clone());
         (Outbox { report: round.report, rewrites: self.rewrites }, wake)
     }
 
     fn spawn(&mut self, task: Task) {
         let (host, link) = (self.host.clone(), self.link.clone());
-        let values = Values { node: self.node.clone(), sealed: self.planner.grant.sealed.clone(), key: self.key.clone() };
+        let values =
+            Values { node: self.node.clone(), sealed: self.planner.grant.sealed.clone(), key: self.key.clone() };
         self.tasks.spawn(async move {
             let (outcome, node) = match &task {
                 Task::Load(id) => {

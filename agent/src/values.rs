@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Node;
-use nodewright_api::protocol::{Failure, FailureReason, KeyPair, SEALED_LIMIT, Sealed, SealedValue, ValueKind, ValueRef};
+use nodewright_api::protocol::{
+    Failure, FailureReason, KeyPair, SEALED_LIMIT, Sealed, SealedValue, ValueKind, ValueRef,
+};
 
 #[derive(Clone)]
 pub struct Values {
@@ -18,7 +20,9 @@ impl Values {
         let problem = |what: &str| Failure::new(FailureReason::ValueMissing, format!("{reference} {what}"));
         match self.sealed.values.get(reference) {
             Some(SealedValue::Missing) => Ok(None),
-            Some(SealedValue::Box { data, .. }) => self.key.open(data).map(Some).ok_or_else(|| problem("does not open")),
+            Some(SealedValue::Box { data, .. }) => {
+                self.key.open(data).map(Some).ok_or_else(|| problem("does not open"))
+            }
             Some(SealedValue::TooLarge) => {
                 Err(problem(&format!("takes this node's values past {} KiB", SEALED_LIMIT >> 10)))
             }

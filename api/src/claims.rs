@@ -103,7 +103,8 @@ pub fn patch(node: &NodeView, next: &NodeView) -> Value {
         annotations.insert(keys::CLAIMS.into(), protocol::encode(ledger).into());
     }
     let labels = changes(&node.labels, &next.labels);
-    let mut patch = json!({"metadata": {"resourceVersion": node.version, "labels": labels, "annotations": annotations}});
+    let mut patch =
+        json!({"metadata": {"resourceVersion": node.version, "labels": labels, "annotations": annotations}});
     if next.finalizers != node.finalizers {
         patch["metadata"]["finalizers"] = json!(next.finalizers);
     }

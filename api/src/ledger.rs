@@ -170,8 +170,18 @@ pub struct Soak {
 #[serde(rename_all = "camelCase")]
 pub enum Fault {
     /// The node is marked. `strikes` counts quarantines in quick succession; each makes recovery wait longer.
-    Quarantined { since: Timestamp, strikes: u32, cleared: Option<Timestamp> },
+    Quarantined {
+        since: Timestamp,
+        strikes: u32,
+        cleared: Option<Timestamp>,
+    },
     /// A person removed a mark. These others were left for them.
-    Cancelled { left: BTreeSet<Mark>, cleared: bool },
-    Recovered { at: Timestamp, strikes: u32 },
+    Cancelled {
+        left: BTreeSet<Mark>,
+        cleared: bool,
+    },
+    Recovered {
+        at: Timestamp,
+        strikes: u32,
+    },
 }

@@ -16,7 +16,8 @@ use crate::{
 /// Annotations by which other tools say that they want a node to stay cordoned.
 const KEEP_DOWN_ANNOTATIONS: [&str; 2] = ["quarantineHealthEvent", "weave.works/kured-reboot-in-progress"];
 /// Taints by which autoscalers say that they are removing a node.
-const REMOVAL_TAINTS: [&str; 3] = ["karpenter.sh/disrupted", "karpenter.sh/disruption", "ToBeDeletedByClusterAutoscaler"];
+const REMOVAL_TAINTS: [&str; 3] =
+    ["karpenter.sh/disrupted", "karpenter.sh/disruption", "ToBeDeletedByClusterAutoscaler"];
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct NodeView {
@@ -103,7 +104,9 @@ impl NodeView {
 
     /// Whether someone has removed a mark of this claim.
     pub fn has_lost(&self, claim: &Claim) -> bool {
-        self.ledger().and_then(|ledger| ledger.claims.get(claim)).is_some_and(|marks| !marks.iter().all(|it| self.has(it)))
+        self.ledger()
+            .and_then(|ledger| ledger.claims.get(claim))
+            .is_some_and(|marks| !marks.iter().all(|it| self.has(it)))
     }
 
     /// Whether this Node still backs the permit. The agent asks just before it acts on one.
@@ -167,7 +170,9 @@ impl NodeView {
 
     /// A person's requests to run packages again, by resource name.
     pub fn reruns(&self) -> BTreeMap<String, Rerun> {
-        keys::user_value(&self.annotations, "rerun").and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+        keys::user_value(&self.annotations, "rerun")
+            .and_then(|json| serde_json::from_str(json).ok())
+            .unwrap_or_default()
     }
 
     /// The ticket that a person has asked us to give up, whatever the state of the host.

@@ -29,7 +29,8 @@ const LONGEST_NUMBER: usize = 9;
 impl GoDuration {
     /// Reads a duration that no schema has checked, such as a pod's annotation.
     pub fn parse(text: &str) -> Option<Self> {
-        let sane = (1..=32).contains(&text.len()) && text.split(|c: char| !c.is_ascii_digit()).all(|n| n.len() <= LONGEST_NUMBER);
+        let sane = (1..=32).contains(&text.len())
+            && text.split(|c: char| !c.is_ascii_digit()).all(|n| n.len() <= LONGEST_NUMBER);
         let duration: kube::core::Duration = sane.then(|| text.parse().ok())??;
         (!duration.is_negative()).then(|| duration.into())
     }

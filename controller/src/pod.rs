@@ -65,12 +65,17 @@ impl PodView {
         };
 
         let started = status.start_time.map(|started| time::from_api(started.0));
-        let shields = [keys::user_value(&annotations, "do-not-disrupt"), annotations.get(keys::KARPENTER_DO_NOT_DISRUPT).map(String::as_str)];
+        let shields = [
+            keys::user_value(&annotations, "do-not-disrupt"),
+            annotations.get(keys::KARPENTER_DO_NOT_DISRUPT).map(String::as_str),
+        ];
         let shielded_until = shields.into_iter().flatten().filter_map(|value| match value {
             "true" => Some(Timestamp::MAX),
-            _ => GoDuration::parse(value).map(|duration| started.map_or(Timestamp::MAX, |at| time::after(at, duration.0))),
+            _ => GoDuration::parse(value)
+                .map(|duration| started.map_or(Timestamp::MAX, |at| time::after(at, duration.0))),
         });
-        let signal = keys::user_value(&annotations, "disruption-signal").map(|name| nodewright_api::text::head(name, 16));
+        let signal =
+            keys::user_value(&annotations, "disruption-signal").map(|name| nodewright_api::text::head(name, 16));
         let signals = status.container_statuses.iter().flatten().filter_map(|container| {
             Some((container.container_id.as_ref()?.split_once("://")?.1.to_owned(), signal?.to_owned()))
         });

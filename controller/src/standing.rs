@@ -51,7 +51,8 @@ impl Verdict {
     /// The report's first failure. All of its text is the node's own, so it is cut to size here.
     pub fn of_failure(report: &ResourceReport) -> Option<Self> {
         let (key, package, failure) = report.failure()?;
-        let place = format!("package {}, stage {}, attempt {}", text::head(key, 64), package.stage.as_str(), package.attempts);
+        let place =
+            format!("package {}, stage {}, attempt {}", text::head(key, 64), package.stage.as_str(), package.attempts);
         Some(Self::new(State::Erroring, &format!("{:?}", failure.reason), format!("{place}: {}", describe(failure))))
     }
 }

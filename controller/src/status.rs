@@ -33,7 +33,8 @@ impl Conditions<'_> {
     fn set(&mut self, kind: &str, holds: bool, reason: &str, message: &str) {
         let status = if holds { "True" } else { "False" };
         let mut old = self.object.status.iter().flat_map(|status| &status.conditions);
-        let since = old.find(|old| old.type_ == kind && old.status == status).map(|old| old.last_transition_time.clone());
+        let since =
+            old.find(|old| old.type_ == kind && old.status == status).map(|old| old.last_transition_time.clone());
         let now = Timestamp::from_second(self.now.as_second()).unwrap_or(self.now);
         self.list.push(Condition {
             type_: kind.into(),
@@ -59,7 +60,13 @@ pub fn of_shadowed(object: &NodeWright, now: Timestamp) -> Status {
     Status { status: State::Disabled, observed_generation, conditions: conditions.list, ..Status::default() }
 }
 
-pub fn of(object: &NodeWright, resource: &Resource, tally: &Tally, rollout: Option<&Rollout>, now: Timestamp) -> Status {
+pub fn of(
+    object: &NodeWright,
+    resource: &Resource,
+    tally: &Tally,
+    rollout: Option<&Rollout>,
+    now: Timestamp,
+) -> Status {
     let nobody = Sums::default();
     let sums = tally.resources.get(&resource.uid).unwrap_or(&nobody);
     let worst_first = || State::ALL.into_iter().filter_map(|state| Some((state, sums.states.get(&state)?)));
@@ -86,14 +93,21 @@ pub fn of(object: &NodeWright, resource: &Resource, tally: &Tally, rollout: Opti
         compartment_statuses.extend(resource.policy.is_some().then_some((name, status)));
     }
 
-    let details = nodes().filter(|(state, ..)| *state != State::Complete).take(NODES_DETAILED).map(|(status, node, uid)| {
-        let (standing, since) = &tally.nodes[uid].standings[&resource.uid];
-        let (reason, message) = (standing.verdict.reason.clone(), standing.verdict.message.clone());
-        // A new leader has only just learnt of it; the last one knew since when.
-        let mut old = object.status.iter().flat_map(|status| &status.node_details);
-        let old = old.find(|old| (&old.node, old.status, &old.reason) == (node, status, &reason));
-        NodeDetail { node: node.clone(), status, since: old.map_or(format!("{since:.0}"), |old| old.since.clone()), reason, message }
-    });
+    let details =
+        nodes().filter(|(state, ..)| *state != State::Complete).take(NODES_DETAILED).map(|(status, node, uid)| {
+            let (standing, since) = &tally.nodes[uid].standings[&resource.uid];
+            let (reason, message) = (standing.verdict.reason.clone(), standing.verdict.message.clone());
+            // A new leader has only just learnt of it; the last one knew since when.
+            let mut old = object.status.iter().flat_map(|status| &status.node_details);
+            let old = old.find(|old| (&old.node, old.status, &old.reason) == (node, status, &reason));
+            NodeDetail {
+                node: node.clone(),
+                status,
+                since: old.map_or(format!("{since:.0}"), |old| old.since.clone()),
+                reason,
+                message,
+            }
+        });
     let node_details: Vec<NodeDetail> = details.collect();
 
     let worst = worst_first().map(|(state, _)| state).next().unwrap_or(State::Complete);
@@ -117,24 +131,34 @@ pub fn of(object: &NodeWright, resource: &Resource, tally: &Tally, rollout: Opti
     let mut conditions = Conditions { object, now, list: Vec::new() };
     conditions.set("Ready", state == State::Complete, state.reason(), &message);
     match &resource.problem {
-        Some(Problem::Invalid(why)) => conditions.raise("DependencyGraphInvalid", &format!("{why}; the last valid packages stay in force")),
+        Some(Problem::Invalid(why)) => {
+            conditions.raise("DependencyGraphInvalid", &format!("{why}; the last valid packages stay in force"))
+        }
         Some(Problem::NotStored(why)) => conditions.raise("RevisionNotStored", why),
         None => {}
     }
     if let Some(name) = resource.spec.policy_name().filter(|_| resource.lacks_policy()) {
-        conditions.raise("DeploymentPolicyNotFound", &format!("DeploymentPolicy {name} does not exist in {}", resource.group.name()));
+        conditions.raise(
+            "DeploymentPolicyNotFound",
+            &format!("DeploymentPolicy {name} does not exist in {}", resource.group.name()),
+        );
     }
     let blocked = sums.states.get(&State::Blocked).into_iter().flatten().take(10);
-    let blocked: Vec<_> = blocked.map(|(name, uid)| (name, &tally.nodes[uid].standings[&resource.uid].0.verdict)).collect();
-    if let Some(reason) = stopped.first().map(|_| "RolloutStopped").or(blocked.first().map(|(_, it)| it.reason.as_str())) {
+    let blocked: Vec<_> =
+        blocked.map(|(name, uid)| (name, &tally.nodes[uid].standings[&resource.uid].0.verdict)).collect();
+    if let Some(reason) =
+        stopped.first().map(|_| "RolloutStopped").or(blocked.first().map(|(_, it)| it.reason.as_str()))
+    {
         let nodes = blocked.iter().map(|(name, verdict)| format!("{name}: {}", verdict.message));
         conditions.set("Blocked", true, reason, &stopped.iter().cloned().chain(nodes).collect::<Vec<_>>().join("; "));
     }
     for (flag, nodes) in &sums.flags {
-        let lines = nodes.iter().map(|(name, text)| if text.is_empty() { name.clone() } else { format!("{name} ({text})") });
+        let lines =
+            nodes.iter().map(|(name, text)| if text.is_empty() { name.clone() } else { format!("{name} ({text})") });
         conditions.raise(&format!("{flag:?}"), &text::list(lines, nodes.len()));
     }
-    let stuck = |detail: &&NodeDetail| resource.deleting && !matches!(detail.status, State::InProgress | State::Waiting);
+    let stuck =
+        |detail: &&NodeDetail| resource.deleting && !matches!(detail.status, State::InProgress | State::Waiting);
     if let Some(detail) = node_details.iter().find(stuck) {
         conditions.raise("DeletionBlocked", &format!("packages are still to be uninstalled. {}", explain(detail)));
     }

@@ -83,14 +83,19 @@ impl Sums {
 
     pub fn parts(&self, resource: &Resource) -> Parts {
         let mut parts = Parts::default();
-        let declared = (0..).zip(resource.policy.iter().flat_map(|policy| &policy.compartments)).map(|(index, _)| Some(index));
+        let declared =
+            (0..).zip(resource.policy.iter().flat_map(|policy| &policy.compartments)).map(|(index, _)| Some(index));
         for (name, pace) in declared.chain([None]).map(|index| resource.compartment(index)) {
             parts.by_name.insert(name.to_owned(), Part { pace, ..Part::default() });
         }
         let rank = |index: &u8| {
             let (name, pace) = resource.compartment(Some(*index));
             let matching = self.counts.iter().filter(|(matches, _)| matches.contains(index));
-            (pace.rank(), pace.budget.ceiling(matching.flat_map(|(_, it)| it.values()).sum(), Budget::DEFAULT_PERCENT), name)
+            (
+                pace.rank(),
+                pace.budget.ceiling(matching.flat_map(|(_, it)| it.values()).sum(), Budget::DEFAULT_PERCENT),
+                name,
+            )
         };
         for (matches, counts) in &self.counts {
             let name = resource.compartment(matches.iter().copied().min_by_key(rank)).0.to_owned();
@@ -106,12 +111,20 @@ impl Sums {
 
 impl Tally {
     /// Takes one node's news. False if there was none.
-    pub fn update(&mut self, uid: &NodeUid, seat: Seat, standings: BTreeMap<ResourceUid, Standing>, now: Timestamp) -> bool {
+    pub fn update(
+        &mut self,
+        uid: &NodeUid,
+        seat: Seat,
+        standings: BTreeMap<ResourceUid, Standing>,
+        now: Timestamp,
+    ) -> bool {
         let old = self.nodes.get(uid);
         let purpose = |seat: &Seat| seat.want.as_ref().map(|want| want.purpose.clone());
         let queued = old.filter(|old| purpose(&old.seat) == purpose(&seat)).map_or(now, |old| old.queued);
         let standings = standings.into_iter().map(|(resource, new)| {
-            let same = |(old, _): &&(Standing, Timestamp)| (old.verdict.state, &old.verdict.reason) == (new.verdict.state, &new.verdict.reason);
+            let same = |(old, _): &&(Standing, Timestamp)| {
+                (old.verdict.state, &old.verdict.reason) == (new.verdict.state, &new.verdict.reason)
+            };
             let since = old.and_then(|old| old.standings.get(&resource)).filter(same).map_or(now, |(_, since)| *since);
             (resource, (new, since))
         });
@@ -143,7 +156,10 @@ impl Tally {
             let Some(sums) = self.resources.get_mut(&resource) else { continue };
             let state = standing.verdict.state;
             shrink(&mut sums.states, &state, |nodes| drop(nodes.remove(&seat.name)));
-            standing.flags.keys().for_each(|flag| shrink(&mut sums.flags, flag, |nodes| drop(nodes.remove(&seat.name))));
+            standing
+                .flags
+                .keys()
+                .for_each(|flag| shrink(&mut sums.flags, flag, |nodes| drop(nodes.remove(&seat.name))));
             shrink(&mut sums.counts, &standing.matches, |counts| shrink(counts, &state, |count| *count -= 1));
             if sums.states.is_empty() {
                 self.resources.remove(&resource);

@@ -14,7 +14,7 @@ use crate::registry::{Image, Layer, Registry, sha256};
 
 const PROGRAMS: [&str; 3] = ["nodewright-agent", "nodewright-runner", "nodewright-controller"];
 /// Hosts reboot in seconds, and one controller makes a test of its restart mean something.
-const LAB_VALUES: &str = "rebootTimeout=5s,controller.replicas=1";
+const LAB_VALUES: &str = "rebootTimeout=5s,disruptionBackoff=3s,controller.replicas=1";
 
 /// Publishes the built programs and installs the chart with the lab's values. Does little if nothing has changed.
 pub fn install(lab: &Lab) -> Result<()> {

@@ -25,6 +25,9 @@ pub async fn start(
     metrics: impl Fn() -> Option<String> + Clone + Send + Sync + 'static,
 ) -> anyhow::Result<Service> {
     tracing_subscriber::fmt().with_target(false).init();
+    // It fails only if a provider is installed already.
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds with no toolchain beyond cc")]
+    rustls::crypto::ring::default_provider().install_default().ok();
 
     let service = Service { stop: CancellationToken::new(), ready: CancellationToken::new() };
     for kind in [SignalKind::terminate(), SignalKind::interrupt()] {

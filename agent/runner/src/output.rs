@@ -36,7 +36,10 @@ impl Lines {
             let shortest = if secret.trim().contains('\n') { SHORTEST_SECRET_LINE } else { 1 };
             secret.lines().map(str::trim).filter(move |line| line.len() >= shortest)
         });
-        Ok(Self { secrets: AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(patterns)?, pending: Vec::new() })
+        Ok(Self {
+            secrets: AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(patterns)?,
+            pending: Vec::new(),
+        })
     }
 
     fn feed(&mut self, bytes: &[u8], last: bool, mut emit: impl FnMut(&[u8])) {
@@ -49,7 +52,8 @@ impl Lines {
             let (line, skip) = match ahead.iter().position(|byte| *byte == b'\n') {
                 Some(end) => (&rest[..end], 1),
                 None if ahead.len() == window => {
-                    let crossing = self.secrets.find_iter(ahead).find(|it| it.start() < LINE_BYTES && it.end() > LINE_BYTES);
+                    let crossing =
+                        self.secrets.find_iter(ahead).find(|it| it.start() < LINE_BYTES && it.end() > LINE_BYTES);
                     (&rest[..crossing.map_or(LINE_BYTES, |it| it.end())], 0)
                 }
                 None if last => (rest, 0),
@@ -89,9 +93,16 @@ impl Output {
         let journal = Journal::open(&job.fields);
         let log_file = job.log_file.as_ref().and_then(|path| {
             let file = OpenOptions::new().append(true).create(true).mode(0o600).open(path);
-            file.inspect_err(|error| journal.write(Level::Warn, &format!("cannot write {}: {error}", path.display()))).ok()
+            file.inspect_err(|error| journal.write(Level::Warn, &format!("cannot write {}: {error}", path.display())))
+                .ok()
         });
-        let sinks = Sinks { journal: Some(journal), log_file: log_file.map(BufWriter::new), tail: Vec::new(), bytes: 0, lines: 0 };
+        let sinks = Sinks {
+            journal: Some(journal),
+            log_file: log_file.map(BufWriter::new),
+            tail: Vec::new(),
+            bytes: 0,
+            lines: 0,
+        };
         Ok(Self { lines: Lines::new(&job.secrets)?, sinks })
     }
 

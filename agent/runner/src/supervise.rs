@@ -118,7 +118,8 @@ impl Step {
     /// Waits for output or for a process to exit, and deals with what came.
     fn pump(&mut self, timeout: Option<Duration>) -> io::Result<()> {
         let sources = [Some(self.exits.as_fd()), self.pipe.as_ref().map(AsFd::as_fd)];
-        let mut sources: Vec<PollFd> = sources.into_iter().flatten().map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        let mut sources: Vec<PollFd> =
+            sources.into_iter().flatten().map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         let timeout = timeout.map_or(PollTimeout::NONE, |timeout| timeout.try_into().unwrap_or(PollTimeout::MAX));
         poll(&mut sources, timeout)?;
         self.read()?;

@@ -18,8 +18,12 @@ use nix::{
     unistd::setsid,
 };
 
-const RUNTIME_SOCKETS: [&str; 4] =
-    ["/run/k3s/containerd/containerd.sock", "/run/k0s/containerd.sock", "/run/containerd/containerd.sock", "/run/crio/crio.sock"];
+const RUNTIME_SOCKETS: [&str; 4] = [
+    "/run/k3s/containerd/containerd.sock",
+    "/run/k0s/containerd.sock",
+    "/run/containerd/containerd.sock",
+    "/run/crio/crio.sock",
+];
 
 /// Makes the command start as a service would, and with the running container runtime's resource limits.
 pub fn prepare(command: &mut Command) {

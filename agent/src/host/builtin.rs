@@ -8,8 +8,9 @@ use nodewright_api::{spec::Builtin, text};
 static PACKAGES: Dir = include_dir!("$CARGO_MANIFEST_DIR/../host-scripts");
 
 /// Changes with any built-in package, so that a new agent lays its own out again.
-pub static DIGEST: LazyLock<String> =
-    LazyLock::new(|| text::short_hash(files(&PACKAGES).into_iter().flat_map(File::contents).copied().collect::<Vec<u8>>()));
+pub static DIGEST: LazyLock<String> = LazyLock::new(|| {
+    text::short_hash(files(&PACKAGES).into_iter().flat_map(File::contents).copied().collect::<Vec<u8>>())
+});
 
 pub fn name(builtin: Builtin) -> String {
     serde_json::json!(builtin).as_str().unwrap_or_default().to_owned()

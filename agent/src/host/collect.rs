@@ -15,7 +15,9 @@ impl LinuxHost {
         let mut keep = blocking("remove unused folders", move || {
             let records = state.resources.values().flat_map(|resource| resource.packages.values());
             let live: Vec<String> = records.filter_map(|record| Some(record.run?.to_string())).collect();
-            entries(&runs).filter(|run| !live.iter().any(|name| run.ends_with(name))).try_for_each(|run| remove_tree(&run))?;
+            entries(&runs)
+                .filter(|run| !live.iter().any(|name| run.ends_with(name)))
+                .try_for_each(|run| remove_tree(&run))?;
             collect_folders(&root, &state)
         })
         .await?;

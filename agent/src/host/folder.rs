@@ -53,7 +53,13 @@ impl Stamp {
             Origin::Image(repository) => format!("{repository}@{}", spec.container_sha.as_deref().unwrap_or_default()),
             Origin::Builtin(name) => format!("{}@{}", builtin::name(name), *builtin::DIGEST),
         };
-        Self { lineage: job.lineage.clone(), key: job.key.clone(), version: spec.version.clone(), source, digest: digest.into() }
+        Self {
+            lineage: job.lineage.clone(),
+            key: job.key.clone(),
+            version: spec.version.clone(),
+            source,
+            digest: digest.into(),
+        }
     }
 }
 
@@ -65,7 +71,8 @@ pub fn path(root: &Path, job: &Job) -> PathBuf {
 /// This version's folder, under whichever generation it was made.
 fn existing(root: &Path, job: &Job) -> Option<(PathBuf, Stamp)> {
     let ours = |it: &Stamp| (&it.lineage, &it.key, &it.version) == (&job.lineage, &job.key, &job.record.spec().version);
-    let named = |path: &PathBuf| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(job.key.as_bytes()));
+    let named =
+        |path: &PathBuf| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(job.key.as_bytes()));
     let folders = entries(&root.join(&job.resource)).filter(named).filter(|path| !path.is_symlink());
     folders.filter_map(|path| Some((path.clone(), Stamp::read(&path).filter(ours)?))).next()
 }
@@ -92,8 +99,11 @@ pub fn lay_out(root: &Path, job: &Job, image: Option<&Image>, node: &Node) -> io
         symlink(folder.file_name().unwrap_or_default(), old)?;
     }
     let origin = job.record.spec().origin();
-    let digest = if let Origin::Builtin(_) = origin { Some("builtin") } else { image.map(|image| image.digest.as_str()) };
-    if let Some(stamp) = digest.map(|digest| Stamp::of(job, digest)).filter(|new| old.is_none_or(|(_, old)| old != *new)) {
+    let digest =
+        if let Origin::Builtin(_) = origin { Some("builtin") } else { image.map(|image| image.digest.as_str()) };
+    if let Some(stamp) =
+        digest.map(|digest| Stamp::of(job, digest)).filter(|new| old.is_none_or(|(_, old)| old != *new))
+    {
         Stamp::of(job, "").write(&folder)?;
         for stale in ["configmaps", "root_dir", "skyhook_dir"] {
             remove_tree(&folder.join(stale))?;
@@ -167,9 +177,13 @@ fn write_metadata(folder: &Path, job: &Job, node: &Node) -> io::Result<()> {
         })
         .collect();
     let packages = json!({"agentVersion": env!("CARGO_PKG_VERSION"), "packages": packages});
-    [("labels.json", json!(node.labels())), ("annotations.json", json!(node.annotations())), ("packages.json", packages)]
-        .iter()
-        .try_for_each(|(name, content)| fs::write(metadata.join(name), content.to_string()))
+    [
+        ("labels.json", json!(node.labels())),
+        ("annotations.json", json!(node.annotations())),
+        ("packages.json", packages),
+    ]
+    .iter()
+    .try_for_each(|(name, content)| fs::write(metadata.join(name), content.to_string()))
 }
 
 fn fresh_folder(parent: &Path, name: &str) -> io::Result<PathBuf> {

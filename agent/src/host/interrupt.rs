@@ -35,7 +35,12 @@ impl LinuxHost {
             commands.push(vec!["systemctl", "daemon-reload"]);
             commands.extend(interrupt.services.iter().map(|service| vec!["systemctl", "restart", "--", service]));
         }
-        let fields = Fields { resource: resource.clone(), package: packages.join(","), stage: "interrupt".into(), ..Fields::default() };
+        let fields = Fields {
+            resource: resource.clone(),
+            package: packages.join(","),
+            stage: "interrupt".into(),
+            ..Fields::default()
+        };
         self.run_commands(&run.to_string(), &fields, commands).await?;
         if interrupt.kind == InterruptKind::Reboot {
             let patience = self.settings.reboot_timeout.0;
@@ -70,9 +75,12 @@ impl LinuxHost {
             };
             let outcome = self.step(&run, &index.to_string(), job, None).await;
             // The shutdown may kill the very command that asked for it.
-            let killed = outcome.as_ref().map_or_else(|it| it.reason == FailureReason::StepLost, |it| matches!(it.exit, Exit::Signal(_)));
+            let killed = outcome
+                .as_ref()
+                .map_or_else(|it| it.reason == FailureReason::StepLost, |it| matches!(it.exit, Exit::Signal(_)));
             if !(killed && words.last() == Some(&"reboot")) {
-                judge(&fields.step, &outcome?, &[0]).map_err(|it| Failure { reason: FailureReason::InterruptFailed, ..it })?;
+                judge(&fields.step, &outcome?, &[0])
+                    .map_err(|it| Failure { reason: FailureReason::InterruptFailed, ..it })?;
             }
         }
         Ok(())

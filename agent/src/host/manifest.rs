@@ -71,7 +71,11 @@ impl Manifest {
             ensure!(checked, "mode {mode} has steps, and so needs {mode}-check");
         }
         for step in manifest.all_steps() {
-            ensure!(step.on_host != Some(false), "step {} has on_host: false, but steps run only on the host", step.name);
+            ensure!(
+                step.on_host != Some(false),
+                "step {} has on_host: false, but steps run only on the host",
+                step.name
+            );
             ensure!(is_relative(&step.path), "step {}: path {:?} is not inside skyhook_dir/", step.name, step.path);
         }
         // These become paths under the log folder and configmaps/.
@@ -91,7 +95,8 @@ impl Manifest {
 }
 
 fn is_relative(path: &str) -> bool {
-    !path.is_empty() && Path::new(path).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+    !path.is_empty()
+        && Path::new(path).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
 }
 
 /// The regular file that `path` leads to, if links do not take it out of `folder`.

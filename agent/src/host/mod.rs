@@ -64,7 +64,9 @@ pub fn enter() -> anyhow::Result<()> {
     // The mount namespace goes last: it changes what the paths mean.
     for name in ["cgroup", "ipc", "uts", "net", "mnt"] {
         let enter = || anyhow::Ok(setns(File::open(format!("/proc/1/ns/{name}"))?, CloneFlags::empty())?);
-        enter().with_context(|| format!("cannot enter the host's {name} namespace: the pod needs hostPID and privilege"))?;
+        enter().with_context(|| {
+            format!("cannot enter the host's {name} namespace: the pod needs hostPID and privilege")
+        })?;
     }
     Ok(())
 }
@@ -128,7 +130,9 @@ impl Host for LinuxHost {
                 "the state file was damaged and is set aside as {}, so packages ran again; remove it and restart the agent to clear this",
                 damaged.display()
             )),
-            (_, false) => Some("the host has no systemd: steps die with the agent's pod, and have no resource limits".into()),
+            (_, false) => {
+                Some("the host has no systemd: steps die with the agent's pod, and have no resource limits".into())
+            }
             _ => None,
         };
         Ok((state, warning))
@@ -162,12 +166,19 @@ async fn blocking<T: Send + 'static>(
     action: &str,
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> Result<T, Failure> {
-    tokio::task::spawn_blocking(work).await.map_err(io::Error::other).flatten().map_err(|error| io_failure(action, &error))
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(io::Error::other)
+        .flatten()
+        .map_err(|error| io_failure(action, &error))
 }
 
 fn io_failure(action: &str, error: &io::Error) -> Failure {
     let full = matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
-    Failure::new(if full { FailureReason::DiskFull } else { FailureReason::HostError }, format!("cannot {action}: {error}"))
+    Failure::new(
+        if full { FailureReason::DiskFull } else { FailureReason::HostError },
+        format!("cannot {action}: {error}"),
+    )
 }
 
 /// Removes a folder, or whatever else is there, without following a link.

@@ -17,7 +17,8 @@ pub fn signal(signals: &BTreeMap<String, String>) -> Result<(), Failure> {
         // The oldest, since `kubectl exec` and probes start theirs later.
         if let Some((main, _)) = inside.min_by_key(|(process, _)| (process.started, process.pid)) {
             let sent = name.parse::<Signal>().and_then(|signal| kill(main.pid, signal));
-            let failed = |error| Failure::new(FailureReason::HostError, format!("cannot send {name:?} to {container}: {error}"));
+            let failed =
+                |error| Failure::new(FailureReason::HostError, format!("cannot send {name:?} to {container}: {error}"));
             verdict = verdict.and(sent.map_err(failed));
         }
     }

@@ -48,7 +48,9 @@ impl LinuxHost {
         let shipped = folder::own_config_files(&files);
         let missing = |name: &&String| !spec.config_map.contains_key(*name) && !shipped.join(name).exists();
         match read_manifest(&files)?.expected_config_files.iter().find(missing) {
-            Some(name) => Err(Failure::new(FailureReason::InvalidPackage, format!("the package expects configMap key {name}"))),
+            Some(name) => {
+                Err(Failure::new(FailureReason::InvalidPackage, format!("the package expects configMap key {name}")))
+            }
             None => Ok(()),
         }
     }
@@ -124,10 +126,12 @@ impl LinuxHost {
     pub(super) async fn run_checks(&self, job: &Arc<Job>, values: &Values) -> Outcome {
         let mut outcome = Outcome::default();
         let result = async {
-            let folder = self.runs().join(format!("check-{}", text::short_hash(format!("{}/{}", job.resource, job.key))));
+            let folder =
+                self.runs().join(format!("check-{}", text::short_hash(format!("{}/{}", job.resource, job.key))));
             let run = Run(folder.clone());
             run.attach().await?;
-            blocking("clear the last check", move || remove_tree(&folder).and_then(|()| std::fs::create_dir(folder))).await?;
+            blocking("clear the last check", move || remove_tree(&folder).and_then(|()| std::fs::create_dir(folder)))
+                .await?;
             self.lay_out(job, values, false).await?;
             let mut attempt = Attempt::new(self, job, values, run, &mut outcome)?;
             let after_interrupt = job.record.spec().interrupt.as_ref().map(|_| Stage::PostInterrupt);
@@ -154,7 +158,13 @@ struct Attempt<'a> {
 }
 
 impl<'a> Attempt<'a> {
-    fn new(host: &'a LinuxHost, job: &'a Job, values: &Values, run: Run, outcome: &'a mut Outcome) -> Result<Self, Failure> {
+    fn new(
+        host: &'a LinuxHost,
+        job: &'a Job,
+        values: &Values,
+        run: Run,
+        outcome: &'a mut Outcome,
+    ) -> Result<Self, Failure> {
         let folder = folder::path(&host.settings.copy_dir_root, job);
         let (manifest, spec) = (Arc::new(read_manifest(&folder)?), job.record.spec());
         let env = env::resolve(&spec.env, values, &host.settings.host_ip)?;
@@ -164,7 +174,8 @@ impl<'a> Attempt<'a> {
     async fn steps(&mut self, stage: Stage) -> Result<(), Failure> {
         for (index, step) in self.manifest.clone().steps(stage.as_str()).iter().enumerate() {
             let flag = text::short_hash(format!("{}\0{}\0{}", stage.as_str(), step.path, step.arguments.join("\0")));
-            let forced = self.setting(step, "OVERLAY_ALWAYS_RUN_STEP").is_some_and(|it| it.eq_ignore_ascii_case("true"));
+            let forced =
+                self.setting(step, "OVERLAY_ALWAYS_RUN_STEP").is_some_and(|it| it.eq_ignore_ascii_case("true"));
             let once = !step.idempotence && matches!(stage, Stage::Apply | Stage::PostInterrupt);
             if once && !forced && self.job.record.done_steps.contains(&flag) {
                 note(&fields(self.job, stage.as_str(), &step.name), Level::Info, "skipped: it has succeeded before");
@@ -194,7 +205,9 @@ impl<'a> Attempt<'a> {
         let mut arguments = Vec::new();
         for argument in &step.arguments {
             let unset = || Failure::new(FailureReason::StepFailed, format!("{}: {argument} is not set", step.name));
-            arguments.push(argument.strip_prefix("env:").map_or(Some(argument), |name| env.get(name)).ok_or_else(unset)?.clone());
+            arguments.push(
+                argument.strip_prefix("env:").map_or(Some(argument), |name| env.get(name)).ok_or_else(unset)?.clone(),
+            );
         }
         if step.upgrade_step {
             arguments.extend(["PREVIOUS_VERSION", "CURRENT_VERSION"].iter().filter_map(|name| env.get(*name).cloned()));
@@ -252,7 +265,10 @@ impl<'a> Attempt<'a> {
             ("SKYHOOK_NODE_ORDER", order.to_string()),
         ];
         if stage == Stage::Upgrade {
-            ours.extend([("PREVIOUS_VERSION", record.installed.clone().unwrap_or_default()), ("CURRENT_VERSION", version.clone())]);
+            ours.extend([
+                ("PREVIOUS_VERSION", record.installed.clone().unwrap_or_default()),
+                ("CURRENT_VERSION", version.clone()),
+            ]);
         }
         let owned = |(name, value): (&str, String)| (name.to_owned(), value);
         let theirs = self.env.variables.clone().into_iter().chain(step.env.clone().unwrap_or_default());
@@ -270,7 +286,11 @@ fn source(job: &Job) -> Option<Source> {
     let spec = job.record.spec();
     let Origin::Image(repository) = spec.origin() else { return None };
     // A tag cannot hold the `+` of a version's build metadata; `_` stands for it, as in Helm's registries.
-    Some(Source { repository: repository.into(), tag: spec.version.replace('+', "_"), digest: spec.container_sha.clone() })
+    Some(Source {
+        repository: repository.into(),
+        tag: spec.version.replace('+', "_"),
+        digest: spec.container_sha.clone(),
+    })
 }
 
 fn read_manifest(folder: &Path) -> Result<Manifest, Failure> {

@@ -28,7 +28,8 @@ impl Run {
         let folder = self.0.clone();
         blocking("wait for a running step", move || {
             fs::create_dir_all(&folder)?;
-            let locks: Vec<PathBuf> = entries(&folder).filter(|path| path.extension().is_some_and(|it| it == "lock")).collect();
+            let locks: Vec<PathBuf> =
+                entries(&folder).filter(|path| path.extension().is_some_and(|it| it == "lock")).collect();
             locks.iter().try_for_each(|lock| File::open(lock)?.lock())?;
             Ok(!locks.is_empty())
         })
@@ -42,7 +43,13 @@ fn recorded(result_file: &Path) -> Option<Outcome> {
 
 impl LinuxHost {
     /// The outcome of the step called `id` in this run: as it was recorded, or else from running it now.
-    pub(super) async fn step(&self, run: &Run, id: &str, mut job: Job, limits: Option<&Resources>) -> Result<Outcome, Failure> {
+    pub(super) async fn step(
+        &self,
+        run: &Run,
+        id: &str,
+        mut job: Job,
+        limits: Option<&Resources>,
+    ) -> Result<Outcome, Failure> {
         job.result_file = run.0.join(format!("{id}.json"));
         if let Some(outcome) = recorded(&job.result_file) {
             return Ok(outcome);
@@ -135,9 +142,10 @@ pub fn judge(name: &str, outcome: &Outcome, success: &[i32]) -> Result<(), Failu
         Exit::Code(code) => (FailureReason::StepFailed, format!("exited {code}")),
         Exit::Signal(signal) => (FailureReason::StepFailed, format!("was killed by {signal}")),
         Exit::TimedOut => (FailureReason::TimedOut, "was stopped at the stage's time limit".into()),
-        Exit::NotStarted(error) => {
-            (FailureReason::StepFailed, format!("could not start (is its interpreter there, and its disk not noexec?): {error}"))
-        }
+        Exit::NotStarted(error) => (
+            FailureReason::StepFailed,
+            format!("could not start (is its interpreter there, and its disk not noexec?): {error}"),
+        ),
     };
     Err(Failure { tail: outcome.tail.clone(), ..Failure::new(reason, format!("{name} {what}")) })
 }

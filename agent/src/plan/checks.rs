@@ -29,7 +29,9 @@ impl Planner {
     pub(super) fn check(&mut self, assignments: &[Assignment], round: &mut Round) {
         self.checked.retain(|(name, _), _| assignments.iter().any(|it| it.name == *name));
         // Another package's stage or interrupt may upset a check that would pass a moment later.
-        let calm = self.has_values() && !self.is_collecting() && !self.state.resources.values().any(ResourceRecord::is_running);
+        let calm = self.has_values()
+            && !self.is_collecting()
+            && !self.state.resources.values().any(ResourceRecord::is_running);
         for assignment in assignments {
             let Some(resource) = self.state.resources.get_mut(&assignment.name) else { continue };
             let current = resource.goal == assignment.goal && !assignment.goal.remove;
@@ -90,7 +92,9 @@ fn judge(record: &mut Record, outcome: Outcome, repair: Option<Duration>, now: T
         Some(failure) => {
             health.drift.get_or_insert(Drifted { since: now, failure });
             let due = |interval| {
-                health.last_repair.is_none_or(|last| now >= time::after(last, time::backoff(interval, health.repairs, DAY)))
+                health
+                    .last_repair
+                    .is_none_or(|last| now >= time::after(last, time::backoff(interval, health.repairs, DAY)))
             };
             if health.repairs < REPAIRS && repair.is_some_and(due) && record.todo.is_empty() {
                 (health.repairs, health.last_repair) = (health.repairs + 1, Some(now));
@@ -103,7 +107,9 @@ fn judge(record: &mut Record, outcome: Outcome, repair: Option<Duration>, now: T
         }
         None if outcome.wants_reboot && record.todo.is_empty() => {
             let message = "the host still asks for a reboot after one; it gets no other until it has stopped asking";
-            health.drift.get_or_insert(Drifted { since: now, failure: Failure::new(FailureReason::InterruptFailed, message) });
+            health
+                .drift
+                .get_or_insert(Drifted { since: now, failure: Failure::new(FailureReason::InterruptFailed, message) });
         }
         None if outcome.wants_reboot => {}
         None => {

@@ -195,7 +195,9 @@ impl Planner {
             Task::Host(Work::Stage(job)) => self.end_stage(&job.resource, &job.key, outcome, now),
             Task::Host(Work::Check(job)) => self.end_check(job, outcome, now),
             Task::Host(Work::Interrupt(_)) => {
-                let Some(Interrupting { permit, resource, packages, .. }) = self.state.interrupting.take() else { return };
+                let Some(Interrupting { permit, resource, packages, .. }) = self.state.interrupting.take() else {
+                    return;
+                };
                 self.spend(permit);
                 packages.iter().for_each(|key| self.end_stage(&resource, key, outcome.clone(), now));
             }

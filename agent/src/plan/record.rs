@@ -94,7 +94,9 @@ pub fn retarget(record: Option<&Record>, wanted: Option<&Pinned>) -> Option<Reco
         if !record.is_uninstalling() {
             record.owed = record.spec().interrupt.clone();
             record.lead = None;
-            record.begin([Stage::Uninstall].into_iter().chain(record.owed.as_ref().map(|_| Stage::UninstallInterrupt)).collect());
+            record.begin(
+                [Stage::Uninstall].into_iter().chain(record.owed.as_ref().map(|_| Stage::UninstallInterrupt)).collect(),
+            );
         }
         return Some(record);
     }
@@ -248,7 +250,8 @@ impl Record {
             // Repeating the reboot would never end, but a service must still read the files that are written anew.
             let interrupt = self.spec().interrupt.clone();
             self.todo.extend(interrupt.as_ref().map(|_| Stage::PostInterrupt));
-            let restarts = |it: &Interrupt| matches!(it.kind, InterruptKind::Service | InterruptKind::RestartAllServices);
+            let restarts =
+                |it: &Interrupt| matches!(it.kind, InterruptKind::Service | InterruptKind::RestartAllServices);
             self.install(Stage::Apply, interrupt.filter(restarts));
         }
     }

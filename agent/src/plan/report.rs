@@ -51,7 +51,11 @@ impl Planner {
                 _ if resource.is_running() => Progress::Working,
                 _ => Progress::Pending,
             };
-            round.report.resources.entry(name.clone()).or_insert_with(|| describe(resource, &resource.packages, progress));
+            round
+                .report
+                .resources
+                .entry(name.clone())
+                .or_insert_with(|| describe(resource, &resource.packages, progress));
         }
     }
 }

@@ -84,8 +84,10 @@ impl Planner {
             .filter(|(_, record)| runs_steps(record) && !record.running)
             .map(|(key, record)| (key, self.preparation(&id(key), record).cloned()))
             .collect();
-        let unprepared = |key: &String| fetches.iter().any(|(it, fetch)| *it == key && *fetch != Some(Fetch::Ready(())));
-        let gave_up = |fetch: &Option<Fetch<()>>| fetch.as_ref().and_then(Fetch::tries).is_some_and(|it| it.is_exhausted());
+        let unprepared =
+            |key: &String| fetches.iter().any(|(it, fetch)| *it == key && *fetch != Some(Fetch::Ready(())));
+        let gave_up =
+            |fetch: &Option<Fetch<()>>| fetch.as_ref().and_then(Fetch::tries).is_some_and(|it| it.is_exhausted());
         let stopped = |record: &Record| record.tries.is_exhausted() && record.tries.is_waiting(now);
         let failed = plan.values().any(stopped) || fetches.iter().any(|(_, fetch)| gave_up(fetch));
         let preparing = fetches.iter().any(|(key, fetch)| unprepared(key) && !gave_up(fetch));

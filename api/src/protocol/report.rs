@@ -239,7 +239,9 @@ impl Report {
         let sheds: [Shed; 4] = [
             |packages| packages.retain(|_, package| package.failure.is_some() || package.drift.is_some()),
             |packages| {
-                let failures = packages.values_mut().flat_map(|it| it.failure.iter_mut().chain(it.drift.as_mut().map(|it| &mut it.failure)));
+                let failures = packages
+                    .values_mut()
+                    .flat_map(|it| it.failure.iter_mut().chain(it.drift.as_mut().map(|it| &mut it.failure)));
                 failures.skip(1).for_each(|failure| failure.tail.clear());
             },
             |packages| *packages = packages.pop_first().into_iter().collect(),
@@ -261,7 +263,8 @@ mod tests {
 
     #[test]
     fn a_report_fits_however_much_has_failed() {
-        let failure = Failure { tail: "\u{1}".repeat(2048), ..Failure::new(FailureReason::StepFailed, "x".repeat(9999)) };
+        let failure =
+            Failure { tail: "\u{1}".repeat(2048), ..Failure::new(FailureReason::StepFailed, "x".repeat(9999)) };
         let package = PackageReport {
             version: "1".into(),
             stage: Stage::Apply,

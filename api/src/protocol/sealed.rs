@@ -67,7 +67,10 @@ pub enum SealedValue {
     /// The node's values together are past [`SEALED_LIMIT`].
     TooLarge,
     /// `version` is the object's resourceVersion: it tells when to seal again, and gives nothing away.
-    Box { version: String, data: String },
+    Box {
+        version: String,
+        data: String,
+    },
 }
 
 /// The most that one node's values may weigh before sealing.

@@ -92,9 +92,9 @@ impl Package {
     /// The image's repository without any inline tag, or the built-in package that stands in for it.
     pub fn origin(&self) -> Origin<'_> {
         match &self.image {
-            Some(image) => {
-                Origin::Image(image.strip_suffix(&self.version).and_then(|rest| rest.strip_suffix(':')).unwrap_or(image))
-            }
+            Some(image) => Origin::Image(
+                image.strip_suffix(&self.version).and_then(|rest| rest.strip_suffix(':')).unwrap_or(image),
+            ),
             None => Origin::Builtin(self.builtin.unwrap_or(Builtin::Script)),
         }
     }

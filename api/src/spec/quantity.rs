@@ -20,7 +20,9 @@ impl Quantity {
             Self::Text(text) => {
                 let binary = (1..).zip(["Ki", "Mi", "Gi", "Ti", "Pi"]).map(|(n, unit)| (unit, 1024_f64.powi(n)));
                 let decimal = (-1..).zip(["m", "", "k", "M", "G", "T", "P"]).map(|(n, unit)| (unit, 1e3_f64.powi(n)));
-                binary.chain(decimal).find_map(|(unit, scale)| Some(text.strip_suffix(unit)?.parse::<f64>().ok()? * scale))?
+                binary
+                    .chain(decimal)
+                    .find_map(|(unit, scale)| Some(text.strip_suffix(unit)?.parse::<f64>().ok()? * scale))?
             }
         };
         (value > 0.0).then_some(value)

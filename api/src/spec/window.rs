@@ -65,7 +65,9 @@ pub fn opening(windows: &[Window], now: Timestamp) -> Opening {
     let spans: Vec<_> = windows.iter().flat_map(|window| window.spans(now).unwrap_or_default()).collect();
     match spans.iter().filter(|(start, end)| *start <= now && now < *end).map(|span| span.1).max() {
         Some(end) => Opening { open: true, until: Some(end) },
-        None => Opening { open: windows.is_empty(), until: spans.iter().map(|span| span.0).filter(|at| *at > now).min() },
+        None => {
+            Opening { open: windows.is_empty(), until: spans.iter().map(|span| span.0).filter(|at| *at > now).min() }
+        }
     }
 }
 
@@ -75,7 +77,8 @@ mod tests {
 
     fn at(days: &[&str], now: &str) -> (bool, String) {
         let days = days.iter().map(|day| day.to_string()).collect();
-        let night = Window { days, start: "21:00".into(), end: "05:00".into(), time_zone: Some("Europe/Berlin".into()) };
+        let night =
+            Window { days, start: "21:00".into(), end: "05:00".into(), time_zone: Some("Europe/Berlin".into()) };
         let Opening { open, until } = opening(&[night], now.parse().unwrap());
         (open, until.unwrap().to_string())
     }

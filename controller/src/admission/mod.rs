@@ -76,7 +76,6 @@ type Pool = (Option<ResourceUid>, String);
 struct Desk<'a> {
     slots: Slots,
     nominations: BTreeMap<NodeUid, Nomination>,
-    catalog: &'a Catalog,
     tally: &'a Tally,
     parts: BTreeMap<ResourceUid, Parts>,
     /// Pools in which a node that is not known to be busy still waits, and whether one of those is known to be idle.
@@ -85,9 +84,15 @@ struct Desk<'a> {
 
 /// `gone` are Nodes whose deletion a read has confirmed. `tally` must cover every node, for this catalog.
 pub fn admit(slots: &Slots, catalog: &Catalog, tally: &Tally, gone: &BTreeSet<NodeUid>) -> Admission {
-    let parts = catalog.resources.iter().filter_map(|it| Some((it.uid.clone(), tally.resources.get(&it.uid)?.parts(it))));
-    let mut desk =
-        Desk { slots: slots.clone(), nominations: BTreeMap::new(), catalog, tally, parts: parts.collect(), starved: BTreeMap::new() };
+    let parts =
+        catalog.resources.iter().filter_map(|it| Some((it.uid.clone(), tally.resources.get(&it.uid)?.parts(it))));
+    let mut desk = Desk {
+        slots: slots.clone(),
+        nominations: BTreeMap::new(),
+        tally,
+        parts: parts.collect(),
+        starved: BTreeMap::new(),
+    };
     desk.free(gone);
     rollout::follow(&mut desk.slots, catalog, tally, &desk.parts);
 
@@ -128,7 +133,8 @@ impl Desk<'_> {
         // Someone may have deleted the Lease; the Nodes still say which of them are down.
         for (uid, seat) in self.tally.queue.iter().map(|uid| (uid, &self.tally.nodes[uid].seat)) {
             if let Some((ticket, purpose)) = seat.down.clone() {
-                let slot = Slot { node: seat.name.clone(), ticket, purpose, disrupt: true, recalled: false, batch: None };
+                let slot =
+                    Slot { node: seat.name.clone(), ticket, purpose, disrupt: true, recalled: false, batch: None };
                 slots.entry(uid.clone()).or_insert(slot).disrupt = true;
             }
         }
@@ -172,7 +178,8 @@ impl Desk<'_> {
             let old = self.slots.slots.get(*uid).cloned();
             let own = old.as_ref().map_or((0, 0), weight);
             let carries_on = old.as_ref().is_some_and(|slot| slot.purpose == want.purpose && !slot.recalled);
-            let batch_room = self.batch(pool).is_none_or(|batch| batch::room(batch) > 0 && (batch.admitted as usize) < ceiling);
+            let batch_room =
+                self.batch(pool).is_none_or(|batch| batch::room(batch) > 0 && (batch.admitted as usize) < ceiling);
             let fits = match &old {
                 // Only more work on it can bring it back.
                 Some(slot) if want.pinned && slot.disrupt && is_ours(slot) => true,
@@ -180,7 +187,8 @@ impl Desk<'_> {
                 Some(_) if carries_on => down - own.0 < ceiling,
                 _ => taken - own.1 < ceiling && batch_room && (old.is_some() || self.slots.slots.len() < SLOT_LIMIT),
             };
-            let yields = want.busy == Some(true) && !want.pinned && self.starved.keys().any(|pool| self.is_in(uid, pool));
+            let yields =
+                want.busy == Some(true) && !want.pinned && self.starved.keys().any(|pool| self.is_in(uid, pool));
             if fits && want.busy.is_some() && !yields {
                 let joins = self.batch(pool).filter(|_| !carries_on).map(|batch| batch.admitted += 1).is_some();
                 let slot = Slot {

@@ -53,7 +53,8 @@ pub fn follow(slots: &mut Slots, catalog: &Catalog, tally: &Tally, parts: &BTree
 
         // An uninstall follows the budget alone: batches that have stopped must not hang a deletion.
         let parts = parts.get(&resource.uid).into_iter().flat_map(|parts| &parts.by_name);
-        let batched: BTreeMap<_, _> = parts.filter(|(_, part)| part.pace.batches().is_some() && !resource.deleting).collect();
+        let batched: BTreeMap<_, _> =
+            parts.filter(|(_, part)| part.pace.batches().is_some() && !resource.deleting).collect();
         rollout.batches.retain(|name, _| batched.contains_key(name));
         for (name, part) in batched {
             let has_members = slots.values().any(|slot| slot.purpose == purpose && slot.batch.as_ref() == Some(name));

@@ -37,7 +37,10 @@ impl Pass<'_> {
             self.facts.settings.retire_on_node_delete && node.is_selectable() && (!node.deleting || self.is_retiring());
         // A dead node can be neither drained nor powered off, and must not hang its own deletion.
         if self.is_retiring() && node.is_dead() {
-            self.wanted.ledger.claims.extend(self.old.claims.get_key_value(&Claim::Disruption).map(|(k, v)| (k.clone(), v.clone())));
+            self.wanted
+                .ledger
+                .claims
+                .extend(self.old.claims.get_key_value(&Claim::Disruption).map(|(k, v)| (k.clone(), v.clone())));
             self.finish_retirement();
             return true;
         }
@@ -49,7 +52,8 @@ impl Pass<'_> {
         };
         self.effects.watch_pods = true;
 
-        let permit_out = cycle.permit.as_ref().is_some_and(|it| !self.report.is_some_and(|report| report.has_settled(it)));
+        let permit_out =
+            cycle.permit.as_ref().is_some_and(|it| !self.report.is_some_and(|report| report.has_settled(it)));
         // A paused resource gives its node back, unless that would put workloads on a host that it has broken.
         let half_changed = lanes.iter().filter(|lane| !lane.resource.disabled && !node.is_ignored()).any(|lane| {
             lane.said.is_some_and(|said| said.unsettled && (!lane.resource.paused || said.failure().is_some()))
@@ -112,7 +116,11 @@ impl Pass<'_> {
         marks.push(if cordoned { Mark::Cordon } else { Mark::Taint(disrupting_taint()) });
         marks.extend((cycle.phase == Phase::Terminating).then(|| Mark::Taint(terminating_taint())));
         self.claim(Claim::Disruption, marks);
-        self.turn.get_or_insert(Verdict::new(State::InProgress, "Disrupting", "the node is isolated, and its agent at work"));
+        self.turn.get_or_insert(Verdict::new(
+            State::InProgress,
+            "Disrupting",
+            "the node is isolated, and its agent at work",
+        ));
         self.wanted.ledger.cycle = Some(cycle);
     }
 
@@ -186,7 +194,10 @@ impl Pass<'_> {
         let told = cycle.permit.as_ref().is_some_and(|permit| permit.scope == Scope::PowerOff);
         if self.facts.settings.retire_power_off && !told && self.report.is_some() {
             cycle.permit = Some(self.permit(Scope::PowerOff));
-        } else if !told || !permit_out || self.is_silent() && self.grant.is_some_and(|grant| grant.permit == cycle.permit) {
+        } else if !told
+            || !permit_out
+            || self.is_silent() && self.grant.is_some_and(|grant| grant.permit == cycle.permit)
+        {
             self.effects.needs_fresh_pods |= !told;
             self.finish_retirement();
         }
@@ -203,7 +214,9 @@ pub(super) fn explain(setback: &Setback) -> Verdict {
     let (state, reason, what) = match &setback.cause {
         SetbackCause::Overruled => (State::Waiting, "Overruled", "someone removed a mark of its disruption".into()),
         SetbackCause::Released => (State::Waiting, "Released", "someone released the node".into()),
-        SetbackCause::DrainTimedOut(what) => (State::Erroring, "DrainTimedOut", format!("the drain timed out ({what})")),
+        SetbackCause::DrainTimedOut(what) => {
+            (State::Erroring, "DrainTimedOut", format!("the drain timed out ({what})"))
+        }
     };
     Verdict::new(state, reason, format!("{what}; it queues again at {:.0}", setback.until))
 }

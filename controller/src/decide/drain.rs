@@ -53,7 +53,8 @@ impl<'a> Pass<'a> {
     pub(super) fn sort_pods(&mut self, resource: Option<&Resource>) -> Option<Pods<'a>> {
         let super::Facts { node, catalog, now, elsewhere, .. } = self.facts;
         let speaks = |it: &&Resource| resource.map_or_else(|| it.selects(node), |resource| resource.uid == it.uid);
-        let selectors: Vec<&Selector> = catalog.resources.iter().filter(speaks).map(|it| &it.spec.pod_non_interrupt_labels).collect();
+        let selectors: Vec<&Selector> =
+            catalog.resources.iter().filter(speaks).map(|it| &it.spec.pod_non_interrupt_labels).collect();
         let cycle = self.old.cycle.as_ref();
         let isolation = cycle.map(|cycle| cycle.isolation).or(resource.map(|it| it.spec.isolation)).unwrap_or_default();
         let mut pods = Pods { protected: Vec::new(), leaving: Vec::new() };
@@ -62,7 +63,8 @@ impl<'a> Pass<'a> {
                 Kind::OurAgent => continue,
                 // It tolerates our marks, so its replacement may land here again; that one stays.
                 Kind::OurController => {
-                    let old = |cycle: &Cycle| pod.created.as_second() < cycle.started.as_second() && cycle.permit.is_none();
+                    let old =
+                        |cycle: &Cycle| pod.created.as_second() < cycle.started.as_second() && cycle.permit.is_none();
                     pods.leaving.extend((elsewhere && cycle.is_some_and(old)).then_some(pod));
                     continue;
                 }
@@ -100,7 +102,8 @@ impl<'a> Pass<'a> {
         let notice = resource.and_then(|resource| resource.spec.notice).and_then(GoDuration::non_zero);
         if let Some(notice) = notice.filter(|_| cycle.phase == Phase::Isolated) {
             let evict_at = time::after(cycle.started, notice);
-            let pods = || protected.iter().chain(&leaving).filter(|pod| !pod.terminating && pod.kind != Kind::OurController);
+            let pods =
+                || protected.iter().chain(&leaving).filter(|pod| !pod.terminating && pod.kind != Kind::OurController);
             let untold = pods().filter(|pod| !pod.told);
             self.effects.pod_actions.extend(untold.map(|pod| ((*pod).clone(), PodAction::Tell(evict_at))));
             // A pod that is signalled finds the time in its annotation.
@@ -129,11 +132,16 @@ impl<'a> Pass<'a> {
 
         let forbidden = |pod: &PodView| match () {
             () if pod.terminating => None,
-            () if pod.kind == Kind::Bare && !config.force => Some("it has no controller, and drainConfig.force is false"),
-            () if pod.has_empty_dir && !config.delete_empty_dir_data => Some("it has an emptyDir, and drainConfig.deleteEmptyDirData is false"),
+            () if pod.kind == Kind::Bare && !config.force => {
+                Some("it has no controller, and drainConfig.force is false")
+            }
+            () if pod.has_empty_dir && !config.delete_empty_dir_data => {
+                Some("it has an emptyDir, and drainConfig.deleteEmptyDirData is false")
+            }
             () => None,
         };
-        let mut blockers: Vec<String> = leaving.iter().filter_map(|pod| Some(format!("{pod}: {}", forbidden(pod)?))).collect();
+        let mut blockers: Vec<String> =
+            leaving.iter().filter_map(|pod| Some(format!("{pod}: {}", forbidden(pod)?))).collect();
         // As with `kubectl drain`, no pod is evicted for a drain that cannot finish.
         let possible = blockers.is_empty();
         let mut evictions = Vec::new();
@@ -147,8 +155,13 @@ impl<'a> Pass<'a> {
             let grace = config.grace_period.map(|grace| grace.0);
             evictions.push(((*pod).clone(), PodAction::Evict { grace, by_deletion: config.disable_eviction }));
         }
-        let what = if blockers.is_empty() { format!("waits for {}", names(&leaving)) } else { text::list(&blockers, blockers.len()) };
-        let timed_out = config.timeout.and_then(GoDuration::non_zero).is_some_and(|timeout| self.has_come(since, timeout));
+        let what = if blockers.is_empty() {
+            format!("waits for {}", names(&leaving))
+        } else {
+            text::list(&blockers, blockers.len())
+        };
+        let timed_out =
+            config.timeout.and_then(GoDuration::non_zero).is_some_and(|timeout| self.has_come(since, timeout));
         self.effects.pod_actions.extend(evictions);
         if blockers.is_empty() {
             self.turn = Some(Verdict::new(State::InProgress, "Draining", &what));
@@ -161,7 +174,8 @@ impl<'a> Pass<'a> {
 
     pub(super) fn drain_is_stuck(&mut self) -> bool {
         let blocked = self.turn.as_ref().is_some_and(|verdict| verdict.state == State::Blocked);
-        matches!(self.old.cycle, Some(Cycle { phase: Phase::Draining(since), .. }) if blocked && self.has_come(since, STUCK_AFTER))
+        let Some(Cycle { phase: Phase::Draining(since), .. }) = self.old.cycle else { return false };
+        blocked && self.has_come(since, STUCK_AFTER)
     }
 
     /// Whether pods that the Terminating taint evicts are still there.

@@ -29,7 +29,8 @@ impl Pass<'_> {
         let opens = gated && finished && !required.is_empty() && !ignored && !self.is_unregistered();
 
         let auto = required.iter().any(|lane| lane.resource.spec.auto_taint_new_nodes && !lane.resource.disabled);
-        let rebooted = settings.reapply_on_reboot && self.old.released.as_ref().is_some_and(|boot| *boot != node.boot_id);
+        let rebooted =
+            settings.reapply_on_reboot && self.old.released.as_ref().is_some_and(|boot| *boot != node.boot_id);
         let taints = auto && !gated && !ignored && (node.is_new() || rebooted) && !finished;
         // A claim whose taint a person has removed stays too, so that the taint is not put back.
         let ours = self.old.claims.get(&Claim::Gate).filter(|_| !required.is_empty() && !opens && (gated || !finished));
@@ -41,7 +42,9 @@ impl Pass<'_> {
             self.wanted.ledger.released = Some(node.boot_id.clone());
         }
 
-        let hands_off = opens && (settings.cordon_post_runtime || required.iter().any(|it| it.resource.spec.runtime_required_cordon_after));
+        let hands_off = opens
+            && (settings.cordon_post_runtime
+                || required.iter().any(|it| it.resource.spec.runtime_required_cordon_after));
         if opens {
             self.wanted.lift = settings.gates().into();
             let note = if hands_off { ", and cordoned the node for someone else to uncordon" } else { "" };

@@ -92,7 +92,8 @@ impl<'a> Pass<'a> {
             }
             let rollout = self.facts.slots.rollouts.get(&resource.uid);
             let opened = |it: &Rollout| {
-                (it.complete && Some(&it.revision) == resource.target.as_ref()) || (it.last_good.is_some() && self.is_new())
+                (it.complete && Some(&it.revision) == resource.target.as_ref())
+                    || (it.last_good.is_some() && self.is_new())
             };
             if resource.spec.sequencing == Sequencing::All && !resource.disabled && !rollout.is_some_and(opened) {
                 barrier = barrier.or(Some(resource.name.as_str()));
@@ -100,8 +101,13 @@ impl<'a> Pass<'a> {
         }
         let due = |revision: &RevisionId| lanes.iter().find(|lane| lane.due.as_ref() == Some(revision));
         // A person's rerun forgives the past.
-        let rerun = |lane: &Lane| lane.said.zip(lane.assignment.as_ref()).is_some_and(|(said, it)| said.goal.rerun != it.goal.rerun);
-        self.wanted.ledger.reboots.retain(|revision, _| due(revision).is_some_and(|lane| !lane.finished && !rerun(lane)));
+        let rerun = |lane: &Lane| {
+            lane.said.zip(lane.assignment.as_ref()).is_some_and(|(said, it)| said.goal.rerun != it.goal.rerun)
+        };
+        self.wanted
+            .ledger
+            .reboots
+            .retain(|revision, _| due(revision).is_some_and(|lane| !lane.finished && !rerun(lane)));
         self.wanted.ledger.failed_soaks.retain(|revision, _| due(revision).is_some_and(|lane| !rerun(lane)));
         self.wanted.ledger.soak.take_if(|soak| due(&soak.revision).is_none());
         lanes
@@ -111,10 +117,12 @@ impl<'a> Pass<'a> {
         let had = self.grant.and_then(|grant| grant.assignment(&resource.uid));
         let said = self.report.and_then(|report| report.resource(&resource.name, &resource.uid));
         let (due, exempt) = self.due(resource, had, said);
-        let mut lane = Lane { resource, due, assignment: None, said, finished: false, exempt, obstacle: None, behind, soak: None };
+        let mut lane =
+            Lane { resource, due, assignment: None, said, finished: false, exempt, obstacle: None, behind, soak: None };
 
         // Where the node is: by its grant, or if that was lost, by its own word.
-        let known = |goal: &&Goal| resource.revisions.get(&goal.revision).is_some_and(|it| goal.generation <= it.generation);
+        let known =
+            |goal: &&Goal| resource.revisions.get(&goal.revision).is_some_and(|it| goal.generation <= it.generation);
         let at = had.map(|had| &had.goal).or(said.map(|said| &said.goal).filter(known));
         let next = lane.due.as_ref().map(|due| match at {
             Some(at) if at.revision == *due && at.remove == resource.deleting => at.clone(),
@@ -131,12 +139,15 @@ impl<'a> Pass<'a> {
         let is_empty = |goal: &Goal| resource.revisions.get(&goal.revision).is_some_and(|it| it.packages == 0);
         let needless = if resource.deleting {
             let untouched = said.is_none() && had.is_none() && self.report.is_some();
-            untouched || self.facts.node.is_ignored() || (self.facts.report.is_none() && (had.is_none() || self.is_silent()))
+            untouched
+                || self.facts.node.is_ignored()
+                || (self.facts.report.is_none() && (had.is_none() || self.is_silent()))
         } else {
             let bare = said.is_none_or(|said| said.packages.is_empty() && said.progress == Progress::Complete);
             next.as_ref().is_some_and(is_empty) && at.as_ref().is_none_or(is_empty) && remedies.is_empty() && bare
         };
-        lane.finished = needless || said.is_some_and(|it| Some(&it.goal) == next.as_ref() && it.progress == Progress::Complete);
+        lane.finished =
+            needless || said.is_some_and(|it| Some(&it.goal) == next.as_ref() && it.progress == Progress::Complete);
 
         let under_way = had.is_some_and(|had| !had.hold && Some(&had.goal) == next.as_ref())
             && behind.is_none()
@@ -171,7 +182,12 @@ impl<'a> Pass<'a> {
     }
 
     /// The due revision, and whether the node is outside the resource's budget.
-    fn due(&mut self, resource: &Resource, had: Option<&Assignment>, said: Option<&ResourceReport>) -> (Option<RevisionId>, bool) {
+    fn due(
+        &mut self,
+        resource: &Resource,
+        had: Option<&Assignment>,
+        said: Option<&ResourceReport>,
+    ) -> (Option<RevisionId>, bool) {
         let target = resource.target.clone();
         let at_target = |said: &ResourceReport| Some(&said.goal.revision) == target.as_ref();
         let settled = said.is_some_and(|said| at_target(said) && said.progress == Progress::Complete);
@@ -181,11 +197,14 @@ impl<'a> Pass<'a> {
         if resource.spec.policy_name().is_none() {
             return (target, exempt);
         }
-        let rollout = self.facts.slots.rollouts.get(&resource.uid).filter(|_| exempt && self.is_new() && !resource.deleting);
+        let rollout =
+            self.facts.slots.rollouts.get(&resource.uid).filter(|_| exempt && self.is_new() && !resource.deleting);
         let last_good = rollout.and_then(|it| it.last_good.clone()).filter(|it| resource.revisions.contains_key(it));
         // A node on which the last good revision fails has nothing to lose, and queues for the new one.
         let fails = said.is_some_and(|said| said.progress == Progress::Failed && !at_target(said));
-        match last_good.filter(|good| !fails && (had.is_none_or(|had| had.goal.revision == *good) || Some(good) == target.as_ref())) {
+        match last_good.filter(|good| {
+            !fails && (had.is_none_or(|had| had.goal.revision == *good) || Some(good) == target.as_ref())
+        }) {
             Some(good) => (Some(good), true),
             None => (target, false),
         }
@@ -226,7 +245,9 @@ impl<'a> Pass<'a> {
         if self.old.reboots.get(due).is_some_and(|(count, boot)| *count >= limit && *boot != node.boot_id)
             && lane.said.is_some_and(|said| matches!(said.progress, Progress::Asking(_)))
         {
-            let message = format!("the host has rebooted {limit} times for this revision and asks again; does it keep its state file?");
+            let message = format!(
+                "the host has rebooted {limit} times for this revision and asks again; does it keep its state file?"
+            );
             return Some(Verdict::new(State::Erroring, "RebootLimit", message));
         }
         if let Some(taint) = self.untolerated(resource).filter(|_| !under_way && self.old.cycle.is_none()) {

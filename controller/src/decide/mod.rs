@@ -28,8 +28,8 @@ use nodewright_api::{
     time::{self, Timestamp},
 };
 
-pub use self::lane::UNPLACED;
 use self::lane::Lane;
+pub use self::lane::UNPLACED;
 use crate::{
     admission::{Nomination, Seat},
     catalog::Catalog,
@@ -221,7 +221,9 @@ impl Pass<'_> {
         let pull_secrets = settings.image_pull_secret.iter().filter(|name| !name.is_empty() && !assignments.is_empty());
         values.extend(pull_secrets.map(|name| ValueRef::pull_secret(name)));
         // A package that is being uninstalled, or is in mid-stage, needs the values of a revision that has passed.
-        if self.report.is_none_or(Report::is_working) || lanes.iter().any(|lane| lane.assignment.is_some() && !lane.is_idle()) {
+        if self.report.is_none_or(Report::is_working)
+            || lanes.iter().any(|lane| lane.assignment.is_some() && !lane.is_idle())
+        {
             values.extend(self.grant.iter().flat_map(|grant| grant.sealed.values.keys().cloned()));
         }
 
@@ -229,7 +231,8 @@ impl Pass<'_> {
             catalog.versions.contains_key(*uid) || catalog.resources.iter().any(|it| it.succeeds.as_ref() == Some(uid))
         };
         let recorded = self.report.iter().flat_map(|report| report.resources.values().map(|it| &it.uid));
-        let gone: BTreeSet<ResourceUid> = recorded.filter(|uid| !known(uid) && uid.as_str().len() <= 64).take(64).cloned().collect();
+        let gone: BTreeSet<ResourceUid> =
+            recorded.filter(|uid| !known(uid) && uid.as_str().len() <= 64).take(64).cloned().collect();
         // Emptying the list once the agent has acted on it would cost a write and gain nothing.
         let earlier = self.grant.map(|grant| &grant.forget).filter(|earlier| gone.is_subset(earlier));
         self.effects.needs_fresh_catalog |= earlier.is_none() && !gone.is_empty();
@@ -257,7 +260,8 @@ impl Pass<'_> {
         let node = self.facts.node;
         let verdict = Verdict::new(State::Blocked, "ClaimsUnreadable", format!("annotation {}: {error}", keys::CLAIMS));
         let standings = self.facts.catalog.resources.iter().filter(|resource| resource.selects(node)).map(|resource| {
-            let standing = Standing { verdict: verdict.clone(), flags: BTreeMap::new(), matches: resource.matches(node) };
+            let standing =
+                Standing { verdict: verdict.clone(), flags: BTreeMap::new(), matches: resource.matches(node) };
             (resource.uid.clone(), standing)
         });
         let (values, standings) = (BTreeSet::new(), standings.collect());

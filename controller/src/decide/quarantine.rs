@@ -29,7 +29,9 @@ enum Symptom {
 
 fn rules(resource: &Resource) -> impl Iterator<Item = (String, &Rule)> {
     let rules = resource.spec.quarantine.iter().flat_map(|quarantine| &quarantine.rules);
-    rules.filter(|_| !resource.disabled && !resource.deleting).map(|rule| (format!("{}/{}", resource.name, rule.name), rule))
+    rules
+        .filter(|_| !resource.disabled && !resource.deleting)
+        .map(|rule| (format!("{}/{}", resource.name, rule.name), rule))
 }
 
 impl Pass<'_> {
@@ -46,7 +48,11 @@ impl Pass<'_> {
                         self.flag(&resource.uid, Flag::Quarantined, format!("rule {}", rule.name));
                     }
                     Fault::Cancelled { left, .. } => {
-                        let left = if left.is_empty() { "nothing".into() } else { text::list(left.iter().map(Mark::to_string), left.len()) };
+                        let left = if left.is_empty() {
+                            "nothing".into()
+                        } else {
+                            text::list(left.iter().map(Mark::to_string), left.len())
+                        };
                         self.flag(&resource.uid, Flag::QuarantineCancelled, format!("rule {} left {left}", rule.name));
                     }
                     Fault::Recovered { .. } => {}
@@ -55,12 +61,14 @@ impl Pass<'_> {
             }
         }
         // A stale catalog must not lift a quarantine whose rule it has not seen.
-        self.effects.needs_fresh_catalog |= self.old.faults.keys().any(|id| !self.wanted.ledger.faults.contains_key(id));
+        self.effects.needs_fresh_catalog |=
+            self.old.faults.keys().any(|id| !self.wanted.ledger.faults.contains_key(id));
     }
 
     fn symptom(&self, resource: &Resource, rule: &Rule) -> Symptom {
         if let Some(trigger) = &rule.node_condition {
-            let condition = self.facts.node.conditions.get(&trigger.kind).filter(|(status, _)| *status == trigger.status);
+            let condition =
+                self.facts.node.conditions.get(&trigger.kind).filter(|(status, _)| *status == trigger.status);
             return condition.map_or(Symptom::Clear, |(_, since)| Symptom::Since(*since));
         }
         let said = self.report.and_then(|report| report.resource(&resource.name, &resource.uid));
@@ -73,7 +81,8 @@ impl Pass<'_> {
     fn follow(&mut self, resource: &Resource, rule: &Rule, id: &str) -> Option<Fault> {
         let (node, now, symptom) = (self.facts.node, self.facts.now, self.symptom(resource, rule));
         let claim = Claim::Quarantine(id.to_owned());
-        let present = |marks: &BTreeSet<Mark>| -> BTreeSet<Mark> { marks.iter().filter(|it| node.has(it)).cloned().collect() };
+        let present =
+            |marks: &BTreeSet<Mark>| -> BTreeSet<Mark> { marks.iter().filter(|it| node.has(it)).cloned().collect() };
         let (idle, strikes) = match self.old.faults.get(id).cloned() {
             Some(Fault::Quarantined { .. }) if node.has_lost(&claim) => {
                 let left = present(&self.old.claims[&claim]);
@@ -88,7 +97,8 @@ impl Pass<'_> {
                     Symptom::Clear => cleared.or(Some(now)),
                     Symptom::Unknown => cleared,
                 };
-                let damping = strikes.checked_sub(1).map_or(Duration::ZERO, |n| time::backoff(FLAP_DAMPING, n, FLAP_MEMORY));
+                let damping =
+                    strikes.checked_sub(1).map_or(Duration::ZERO, |n| time::backoff(FLAP_DAMPING, n, FLAP_MEMORY));
                 if !cleared.is_some_and(|at| self.has_come(at, damping)) {
                     return Some(Fault::Quarantined { since, strikes, cleared });
                 }
@@ -114,7 +124,8 @@ impl Pass<'_> {
             return idle;
         }
         self.seat.faults.entry(resource.uid.clone()).or_insert(false);
-        if !self.facts.slots.rollouts.get(&resource.uid).is_some_and(|rollout| rollout.quarantined.contains(&node.uid)) {
+        if !self.facts.slots.rollouts.get(&resource.uid).is_some_and(|rollout| rollout.quarantined.contains(&node.uid))
+        {
             self.flag(&resource.uid, Flag::QuarantineLimitReached, format!("rule {}", rule.name));
             return idle;
         }

@@ -1,6 +1,10 @@
 //! The soak: a finished node keeps its slot for a while, and must stay healthy.
 
-use nodewright_api::{ledger::Soak, status::State, time::{self, GoDuration}};
+use nodewright_api::{
+    ledger::Soak,
+    status::State,
+    time::{self, GoDuration},
+};
 
 use super::{Event, Lane, Pass};
 use crate::standing::{Verdict, describe};
@@ -14,18 +18,21 @@ impl Pass<'_> {
             return;
         }
         let length = lane.resource.spec.soak.and_then(GoDuration::non_zero).filter(|_| !lane.resource.deleting);
-        let slot = self.slot.filter(|slot| Some(&slot.purpose) == lane.purpose().as_ref() && !self.facts.node.is_ignored());
+        let slot =
+            self.slot.filter(|slot| Some(&slot.purpose) == lane.purpose().as_ref() && !self.facts.node.is_ignored());
         let (Some(length), Some(slot)) = (length, slot) else {
             self.wanted.ledger.soak.take_if(|soak| soak.revision == revision);
             return;
         };
         let soaking = |message: String| Some(Verdict::new(State::InProgress, "Soaking", message));
         let ready = self.facts.node.is_ready();
-        let Some(soak) = self.old.soak.as_ref().filter(|soak| soak.revision == revision && soak.ticket == slot.ticket) else {
+        let Some(soak) = self.old.soak.as_ref().filter(|soak| soak.revision == revision && soak.ticket == slot.ticket)
+        else {
             if lane.finished {
                 // It begins when the node serves again.
                 let serving = ready && self.old.cycle.is_none();
-                self.wanted.ledger.soak = serving.then(|| Soak { revision, ticket: slot.ticket, since: self.facts.now });
+                self.wanted.ledger.soak =
+                    serving.then(|| Soak { revision, ticket: slot.ticket, since: self.facts.now });
                 lane.soak = soaking("soaks once it is Ready".into());
             }
             return;

@@ -30,7 +30,8 @@ impl<'a> Pass<'a> {
     pub(super) fn take_turn(&mut self, lanes: &mut [Lane<'a>]) {
         let need = if self.is_retiring() { self.need_to_retire() } else { self.need(lanes) };
         let fits = |need: &Need| {
-            self.slot.is_some_and(|slot| slot.purpose == need.purpose && !slot.recalled && (slot.disrupt || !need.disrupt))
+            self.slot
+                .is_some_and(|slot| slot.purpose == need.purpose && !slot.recalled && (slot.disrupt || !need.disrupt))
         };
         let admitted = need.as_ref().is_some_and(|need| need.exempt || fits(need));
         let pinned = self.disrupt(lanes, need.as_ref(), admitted);
@@ -39,7 +40,8 @@ impl<'a> Pass<'a> {
         let mut busy = Some(false);
         if let Some(need) = queues.filter(|need| need.disrupt) {
             // Once the pods are known they stay watched, so that a busy node is seen to become idle.
-            self.effects.watch_pods |= self.facts.pods.is_some() || self.slot.is_some() || self.facts.nomination >= Nomination::Look;
+            self.effects.watch_pods |=
+                self.facts.pods.is_some() || self.slot.is_some() || self.facts.nomination >= Nomination::Look;
             let protected = self.sort_pods(need.resource).map(|pods| pods.protected);
             busy = protected.as_ref().map(|pods| !pods.is_empty());
             if let Some(pods) = protected.filter(|pods| !pods.is_empty()) {
@@ -64,7 +66,9 @@ impl<'a> Pass<'a> {
             let wanted = queues.filter(|need| !idle(need)).is_some() && !slot.recalled;
             // Our package may be why the node is not answering, so silence frees nothing.
             let unheard = self.report.is_none() && lane.is_some_and(|lane| lane.obstacle.is_none() && !lane.finished);
-            let soaking = lane.and_then(|lane| lane.soak.as_ref()).is_some_and(|it| it.state != State::Erroring || !self.facts.node.is_ready());
+            let soaking = lane
+                .and_then(|lane| lane.soak.as_ref())
+                .is_some_and(|it| it.state != State::Erroring || !self.facts.node.is_ready());
             let released = self.facts.node.released_ticket() == Some(slot.ticket);
             if released || !(wanted || unheard || soaking) {
                 self.wanted.ledger.closed = slot.ticket;
@@ -89,7 +93,9 @@ impl<'a> Pass<'a> {
             () if lane.has_failed() || erroring || (timed_out && self.slot.is_none()) => Outcome::Failed,
             () if self.drain_is_stuck() => Outcome::Blocked,
             // A node that has died at its work must not pass for one that never began.
-            () if !lane.finished && self.facts.node.is_dead() && self.old.cycle.is_none() && self.slot.is_some() => Outcome::Failed,
+            () if !lane.finished && self.facts.node.is_dead() && self.old.cycle.is_none() && self.slot.is_some() => {
+                Outcome::Failed
+            }
             () => return None,
         };
         Some((purpose.clone(), outcome))
@@ -102,7 +108,12 @@ impl<'a> Pass<'a> {
         };
         // Until the pods are known, it is not known whether the node needs a slot at all.
         let unsure = self.effects.watch_pods && self.facts.pods.is_none() && self.old.cycle.is_none();
-        if lane.finished || lane.obstacle.is_some() || lane.has_failed() || self.report.is_none() || (unsure && self.slot.is_none()) {
+        if lane.finished
+            || lane.obstacle.is_some()
+            || lane.has_failed()
+            || self.report.is_none()
+            || (unsure && self.slot.is_none())
+        {
             return None;
         }
         if self.is_set_back() {
@@ -128,7 +139,8 @@ impl<'a> Pass<'a> {
                 disrupt = false;
             }
         }
-        let need = Need { purpose: Purpose::Revision(due), resource: Some(resource), disrupt, ask, exempt: lane.exempt };
+        let need =
+            Need { purpose: Purpose::Revision(due), resource: Some(resource), disrupt, ask, exempt: lane.exempt };
         (disrupt || lane.needs_slot()).then_some(need)
     }
 

@@ -12,8 +12,14 @@ impl Pass<'_> {
         let mut standings = BTreeMap::new();
         for lane in lanes {
             let (uid, verdict) = (&lane.resource.uid, self.verdict(lane));
-            if let Some((_, _, failure)) = lane.current().and_then(|said| said.failure()).filter(|it| it.2.reason.is_pull()) {
-                self.flag(uid, Flag::ImagePullFailed, format!("{:?}: {}", failure.reason, text::head(&failure.message, 512)));
+            if let Some((_, _, failure)) =
+                lane.current().and_then(|said| said.failure()).filter(|it| it.2.reason.is_pull())
+            {
+                self.flag(
+                    uid,
+                    Flag::ImagePullFailed,
+                    format!("{:?}: {}", failure.reason, text::head(&failure.message, 512)),
+                );
             }
             if let Some((key, failure)) = lane.said.and_then(|said| said.drift()) {
                 let text = format!("package {key:.64}: {}", describe(failure));
@@ -25,7 +31,9 @@ impl Pass<'_> {
             }
             if lane.has_failed() {
                 // The node may be gone by morning, and its report with it.
-                self.effects.remarks.insert(Event::warning("PackageFailed", format!("{}: {}", lane.resource.name, verdict.message)));
+                self.effects
+                    .remarks
+                    .insert(Event::warning("PackageFailed", format!("{}: {}", lane.resource.name, verdict.message)));
             }
             let flags = self.flags.remove(uid).unwrap_or_default();
             standings.insert(uid.clone(), Standing { verdict, flags, matches: lane.resource.matches(self.facts.node) });
@@ -38,10 +46,13 @@ impl Pass<'_> {
         if resource.deleting && lane.finished {
             return Verdict::complete();
         }
-        let overrides = |it: &&Verdict| !lane.finished || resource.disabled || node.is_ignored() || it.reason == "Retiring";
+        let overrides =
+            |it: &&Verdict| !lane.finished || resource.disabled || node.is_ignored() || it.reason == "Retiring";
         let turn = self.turn.clone().filter(|_| lane.behind.is_none());
         match (lane.obstacle.as_ref().filter(overrides), &turn) {
-            (Some(_), Some(turn)) if self.is_retiring() => return Verdict { reason: "Retiring".into(), ..turn.clone() },
+            (Some(_), Some(turn)) if self.is_retiring() => {
+                return Verdict { reason: "Retiring".into(), ..turn.clone() };
+            }
             (Some(obstacle), _) => return obstacle.clone(),
             _ => {}
         }
@@ -52,10 +63,14 @@ impl Pass<'_> {
             let held = self.wanted.ledger.cycle.as_ref().is_some_and(|cycle| cycle.purpose.is_for(&resource.uid));
             return match () {
                 () if held => Verdict::new(State::InProgress, "Disrupting", "finished, and about to be given back"),
-                () if lane.due != resource.target => Verdict::new(State::Waiting, "Queued", "runs the last good revision"),
-                () if resource.spec.runtime_required && self.is_gated() && self.is_unregistered() => {
-                    Verdict::new(State::Waiting, "Unregistered", format!("finished; the gate opens when taint {UNREGISTERED} has gone"))
+                () if lane.due != resource.target => {
+                    Verdict::new(State::Waiting, "Queued", "runs the last good revision")
                 }
+                () if resource.spec.runtime_required && self.is_gated() && self.is_unregistered() => Verdict::new(
+                    State::Waiting,
+                    "Unregistered",
+                    format!("finished; the gate opens when taint {UNREGISTERED} has gone"),
+                ),
                 () => Verdict::complete(),
             };
         }
@@ -67,14 +82,22 @@ impl Pass<'_> {
             (_, Some(said), _) if let Some(failure) = Verdict::of_failure(said) => failure,
             (_, _, Some(turn)) if turn_is_news || self.report.is_none() => turn,
             (None, ..) => Verdict::new(State::Blocked, "NoAgent", "no agent has reported from this node"),
-            _ if self.report.is_none() => unknown("ReportStale", "no agent has reported since the node booted or joined again".into()),
-            _ if let Some(earlier) = lane.behind => Verdict::new(State::Waiting, "Behind", format!("waits for {earlier} on this node")),
-            (_, Some(said), _) if said.progress == Progress::Failed => Verdict::new(State::Erroring, "Failed", "a package has failed"),
+            _ if self.report.is_none() => {
+                unknown("ReportStale", "no agent has reported since the node booted or joined again".into())
+            }
+            _ if let Some(earlier) = lane.behind => {
+                Verdict::new(State::Waiting, "Behind", format!("waits for {earlier} on this node"))
+            }
+            (_, Some(said), _) if said.progress == Progress::Failed => {
+                Verdict::new(State::Erroring, "Failed", "a package has failed")
+            }
             _ if node.is_dead() || self.is_silent() => unknown("AgentSilent", "its agent has stopped answering".into()),
             (_, said, _) => {
                 let mut packages = said.into_iter().flat_map(|said| &said.packages);
                 let running = packages.find(|(_, package)| package.state == State::InProgress);
-                let what = running.map_or("prepares its packages".into(), |(key, it)| format!("runs {} of {key:.64}", it.stage.as_str()));
+                let what = running.map_or("prepares its packages".into(), |(key, it)| {
+                    format!("runs {} of {key:.64}", it.stage.as_str())
+                });
                 Verdict::new(State::InProgress, "Working", what)
             }
         }

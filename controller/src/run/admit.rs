@@ -42,8 +42,11 @@ impl World {
             let Some(catalog) = cache.settled_catalog() else { return Ok(()) };
             let mut admission = admit(&cache.slots, &catalog, &cache.tally, &gone);
             // Places are stored along with other news, and before a deleted Node takes its own with it.
-            let differs = admission.slots != *cache.slots || cache.slot_lease.content.as_ref().is_some_and(Result::is_err);
-            let lost = |slots: &Slots| slots.rollouts.values().any(|it| it.next_order < cache.orders.get(&it.revision).copied().unwrap_or(0));
+            let differs =
+                admission.slots != *cache.slots || cache.slot_lease.content.as_ref().is_some_and(Result::is_err);
+            let lost = |slots: &Slots| {
+                slots.rollouts.values().any(|it| it.next_order < cache.orders.get(&it.revision).copied().unwrap_or(0))
+            };
             let write = differs || (cache.node_deleted && lost(&admission.slots));
             for rollout in admission.slots.rollouts.values_mut() {
                 rollout.next_order = rollout.next_order.max(cache.orders.get(&rollout.revision).copied().unwrap_or(0));

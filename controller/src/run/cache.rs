@@ -138,7 +138,9 @@ impl Cache {
         self.node_deleted = true;
         self.undecided.remove(&entry.view.uid);
         self.grants.extract_if(|lease, it| it.content.is_none() && *lease == protocol::grant_name(name)).for_each(drop);
-        self.reports.extract_if(|lease, it| it.content.is_none() && *lease == protocol::report_name(name)).for_each(drop);
+        self.reports
+            .extract_if(|lease, it| it.content.is_none() && *lease == protocol::report_name(name))
+            .for_each(drop);
         entry.wake.notify_one();
     }
 
@@ -176,8 +178,10 @@ impl Cache {
         }
         for resource in self.catalog.iter().flat_map(|catalog| &catalog.resources) {
             let [old, new] = [&old, &new].map(|slots| slots.rollouts.get(&resource.uid).cloned().unwrap_or_default());
-            let is_read = resource.spec.sequencing == nodewright_api::spec::Sequencing::All || resource.policy.is_some();
-            if is_read && (&old.revision, old.complete, &old.last_good) != (&new.revision, new.complete, &new.last_good) {
+            let is_read =
+                resource.spec.sequencing == nodewright_api::spec::Sequencing::All || resource.policy.is_some();
+            if is_read && (&old.revision, old.complete, &old.last_good) != (&new.revision, new.complete, &new.last_good)
+            {
                 self.wake_all();
             }
             old.quarantined.symmetric_difference(&new.quarantined).for_each(|uid| self.wake_uid(uid));

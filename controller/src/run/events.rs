@@ -29,7 +29,11 @@ impl World {
         info!(name = about.name, reason, ?note);
         // A failure's cause is in its last lines.
         let half = NOTE_BYTES / 2 - 2;
-        let note = if note.len() > NOTE_BYTES { format!("{}…{}", text::head(&note, half), text::tail(&note, half)) } else { note };
+        let note = if note.len() > NOTE_BYTES {
+            format!("{}…{}", text::head(&note, half), text::tail(&note, half))
+        } else {
+            note
+        };
         let event = events::Event {
             type_: if warning { EventType::Warning } else { EventType::Normal },
             reason: reason.into(),

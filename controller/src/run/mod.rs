@@ -88,9 +88,12 @@ struct World {
 
 impl World {
     fn new(config: &Config, client: Client, identity: &str, settings: Settings) -> anyhow::Result<Self> {
-        let reporter = kube::runtime::events::Reporter { controller: keys::MANAGER.into(), instance: Some(identity.into()) };
+        let reporter =
+            kube::runtime::events::Reporter { controller: keys::MANAGER.into(), instance: Some(identity.into()) };
+        let mut blunt = config.clone();
+        blunt.default_retry = false;
         Ok(Self {
-            blunt_client: Config { default_retry: false, ..config.clone() }.try_into()?,
+            blunt_client: blunt.try_into()?,
             recorder: Recorder::new(client.clone(), reporter),
             client,
             namespace: config.default_namespace.clone(),

@@ -71,7 +71,8 @@ impl World {
     /// Runs until the Node has gone.
     pub(super) async fn reconcile(self: Arc<Self>, name: String, uid: NodeUid, wake: Arc<Notify>) {
         let (started, places, remarks) = (Timestamp::now(), BTreeMap::new(), BTreeSet::new());
-        let mut node = Reconciler { world: self, name, uid, wake, started, pods: None, places, labels_due: None, remarks };
+        let mut node =
+            Reconciler { world: self, name, uid, wake, started, pods: None, places, labels_due: None, remarks };
         let mut retry = Retry::default();
         while node.world.cache().nodes.get(&node.name).is_some_and(|entry| entry.view.uid == node.uid) {
             match Box::pin(node.settle()).await {
@@ -97,7 +98,10 @@ impl Reconciler {
             report: lease(cache.reports.get(&protocol::report_name(&self.name)), self.started),
             catalog: cache.catalog.clone()?,
             slots: cache.slots.clone(),
-            nomination: cache.nominations.as_ref().map_or(Nomination::Pending, |all| all.get(&self.uid).copied().unwrap_or_default()),
+            nomination: cache
+                .nominations
+                .as_ref()
+                .map_or(Nomination::Pending, |all| all.get(&self.uid).copied().unwrap_or_default()),
             elsewhere: node.ledger().is_some_and(|ledger| ledger.cycle.is_some()) && cache.has_open_node(),
             node,
         })
@@ -133,9 +137,11 @@ impl Reconciler {
                 // The watch will bring the newer catalog.
                 Ok(Written::Refrained) => break,
                 unsettled => {
-                    let error = unsettled.err().unwrap_or_else(|| kube::Error::Service("its objects keep changing".into()));
+                    let error =
+                        unsettled.err().unwrap_or_else(|| kube::Error::Service("its objects keep changing".into()));
                     // The labels and marks that would make it complete are not there.
-                    let verdict = Verdict::new(State::Blocked, "WriteFailed", format!("the controller cannot write: {error}"));
+                    let verdict =
+                        Verdict::new(State::Blocked, "WriteFailed", format!("the controller cannot write: {error}"));
                     decision.standings.values_mut().for_each(|standing| standing.verdict = verdict.clone());
                     self.publish(&snapshot, &mut decision);
                     return Err(error);
@@ -175,7 +181,10 @@ impl Reconciler {
         self.places.clear();
         self.pods.take_if(|_| !decision.effects.watch_pods);
         if decision.effects.delete_node {
-            let preconditions = Preconditions { uid: Some(self.uid.to_string()), resource_version: Some(snapshot.node.version.clone()) };
+            let preconditions = Preconditions {
+                uid: Some(self.uid.to_string()),
+                resource_version: Some(snapshot.node.version.clone()),
+            };
             let params = DeleteParams { preconditions: Some(preconditions), ..DeleteParams::default() };
             match world.request(Api::<Node>::all(world.client.clone()).delete(&self.name, &params)).await {
                 Ok(_) => self.announce(Event::normal("Retired", "the Node is deleted")),
@@ -191,9 +200,14 @@ impl Reconciler {
         let state = |node: &NodeView, key: &str| node.labels.get(key).cloned().unwrap_or_default();
         let passing = |key: &String| {
             let (old, new) = (state(node, key), state(next, key));
-            old == new || (old != State::Complete.as_str() && [State::InProgress, State::Waiting, State::Blocked].iter().any(|it| it.as_str() == new))
+            old == new
+                || (old != State::Complete.as_str()
+                    && [State::InProgress, State::Waiting, State::Blocked].iter().any(|it| it.as_str() == new))
         };
-        let ledger = |node: &NodeView| nodewright_api::ledger::Ledger { released: None, ..node.ledger().cloned().unwrap_or_default() };
+        let ledger = |node: &NodeView| nodewright_api::ledger::Ledger {
+            released: None,
+            ..node.ledger().cloned().unwrap_or_default()
+        };
         let rest = NodeView { labels: node.labels.clone(), ledger: node.ledger.clone(), ..next.clone() };
         let mut labels = node.labels.keys().chain(next.labels.keys()).filter(|key| keys::is_status_label(key));
         let can_wait = next != node && rest == *node && ledger(node) == ledger(next) && labels.all(passing);
@@ -218,7 +232,9 @@ impl Reconciler {
         let mut cache = world.cache();
         match current.map(NodeView::from).filter(|current| current.uid == self.uid) {
             Some(current) => cache.update_node(current),
-            None if cache.nodes.get(&self.name).is_some_and(|entry| entry.view.uid == self.uid) => cache.remove_node(&self.name),
+            None if cache.nodes.get(&self.name).is_some_and(|entry| entry.view.uid == self.uid) => {
+                cache.remove_node(&self.name)
+            }
             None => {}
         }
         Ok(())
@@ -278,7 +294,8 @@ enum Written {
 impl Cache {
     /// Whether some node takes ordinary pods.
     fn has_open_node(&self) -> bool {
-        let is_open = |node: &NodeView| node.taints().all(|taint| taint.effect == Effect::PreferNoSchedule) && !node.cordoned;
+        let is_open =
+            |node: &NodeView| node.taints().all(|taint| taint.effect == Effect::PreferNoSchedule) && !node.cordoned;
         self.nodes.values().any(|entry| entry.view.is_ready() && is_open(&entry.view))
     }
 }

@@ -78,7 +78,8 @@ impl PodWatch {
     }
 
     pub(super) async fn list(&self, world: &World, node: &str) -> kube::Result<Vec<PodView>> {
-        let pods = world.request(Api::<Pod>::all(world.client.clone()).list(&ListParams::default().fields(&on(node)))).await?;
+        let pods =
+            world.request(Api::<Pod>::all(world.client.clone()).list(&ListParams::default().fields(&on(node)))).await?;
         Ok(self.with_refusals(pods.into_iter().filter_map(|pod| PodView::new(pod, &world.namespace))))
     }
 
@@ -90,7 +91,9 @@ impl PodWatch {
     /// True if an eviction was refused, which is news for the next decision.
     pub(super) async fn act(&mut self, world: &Arc<World>, actions: &[(PodView, PodAction)]) -> kube::Result<bool> {
         let due = actions.iter().filter(|(pod, _)| self.acted.get(&pod.uid) != Some(&pod.version));
-        let results = futures::future::join_all(due.map(async |(pod, action)| (pod, action, act(world, pod, *action).await))).await;
+        let results =
+            futures::future::join_all(due.map(async |(pod, action)| (pod, action, act(world, pod, *action).await)))
+                .await;
         let mut refused = false;
         for (pod, action, result) in results {
             match result {
@@ -105,7 +108,10 @@ impl PodWatch {
                 Ok(()) => drop(self.acted.insert(pod.uid.clone(), pod.version.clone())),
                 Err(_) => {
                     let retry_at = time::after(Timestamp::now(), FIRST_RETRY);
-                    refused |= self.refusals.insert(pod.uid.clone(), ("it changed as it was evicted".into(), retry_at, 0)).is_none();
+                    refused |= self
+                        .refusals
+                        .insert(pod.uid.clone(), ("it changed as it was evicted".into(), retry_at, 0))
+                        .is_none();
                 }
             }
         }
@@ -120,7 +126,10 @@ async fn act(world: &Arc<World>, pod: &PodView, action: PodAction) -> kube::Resu
             let params = DeleteParams {
                 grace_period_seconds: grace.map(|grace| grace.as_secs_f64().ceil() as u32),
                 // A pod that has protected itself since we looked is not the pod that we decided on.
-                preconditions: Some(Preconditions { uid: Some(pod.uid.clone()), resource_version: Some(pod.version.clone()) }),
+                preconditions: Some(Preconditions {
+                    uid: Some(pod.uid.clone()),
+                    resource_version: Some(pod.version.clone()),
+                }),
                 ..DeleteParams::default()
             };
             if by_deletion {
@@ -136,7 +145,10 @@ async fn act(world: &Arc<World>, pod: &PodView, action: PodAction) -> kube::Resu
     world.request(api.patch(&pod.name, &patch_params(), &patch)).await?;
     if let Some(at) = evict_at {
         let note = format!("its node is to be disrupted: the pod is evicted from {at} on, unless it is protected");
-        world.announce(events::reference("Pod", Some(&pod.namespace), &pod.name, &pod.uid), Event::warning("DisruptionNotice", note));
+        world.announce(
+            events::reference("Pod", Some(&pod.namespace), &pod.name, &pod.uid),
+            Event::warning("DisruptionNotice", note),
+        );
     }
     Ok(())
 }

@@ -46,7 +46,8 @@ impl World {
             let (chores, nodes) = {
                 let cache = self.cache();
                 let Some(catalog) = cache.settled_catalog() else { continue };
-                let windows = catalog.resources.iter().filter_map(|resource| opening(&resource.spec.windows, now).until);
+                let windows =
+                    catalog.resources.iter().filter_map(|resource| opening(&resource.spec.windows, now).until);
                 wait = windows.min().map(|at| time::until(now, at));
                 (cache.chores(&catalog, now), cache.nodes.len() as u32)
             };
@@ -64,17 +65,29 @@ impl World {
         match chore {
             Chore::Status(group, object, status) => {
                 // The API server takes only the status, and only if nothing has changed since this version.
-                let (api, name) = (Api::<kube::core::DynamicObject>::all_with(self.client.clone(), &kube::core::ApiResource::erase::<NodeWright>(&group)), object.name_any());
-                let mut body = kube::core::DynamicObject::new(&name, &kube::core::ApiResource::erase::<NodeWright>(&group)).data(json!({"status": status}));
+                let (api, name) = (
+                    Api::<kube::core::DynamicObject>::all_with(
+                        self.client.clone(),
+                        &kube::core::ApiResource::erase::<NodeWright>(&group),
+                    ),
+                    object.name_any(),
+                );
+                let mut body =
+                    kube::core::DynamicObject::new(&name, &kube::core::ApiResource::erase::<NodeWright>(&group))
+                        .data(json!({"status": status}));
                 body.metadata.resource_version = object.resource_version();
                 let written = self.request(api.replace_status(&name, &post_params(), &body)).await?;
-                self.refresh_object(group, NodeWright { metadata: written.metadata, spec: object.spec.clone(), status: Some(status) });
+                self.refresh_object(
+                    group,
+                    NodeWright { metadata: written.metadata, spec: object.spec.clone(), status: Some(status) },
+                );
                 Ok(())
             }
             Chore::Finalize(group, object) => self.set_finalizer(group, &object, false).await,
             Chore::Remove(revision) => {
                 // Reverting to a revision rewrites it, which saves it from this.
-                let preconditions = Some(Preconditions { uid: revision.uid(), resource_version: revision.resource_version() });
+                let preconditions =
+                    Some(Preconditions { uid: revision.uid(), resource_version: revision.resource_version() });
                 let params = DeleteParams { preconditions, ..DeleteParams::default() };
                 self.request(self.at_home::<ControllerRevision>().delete(&revision.name_any(), &params)).await.map(drop)
             }
@@ -99,7 +112,13 @@ impl Cache {
                 }
                 None => status::of_shadowed(object, now),
                 // Whoever sees Ready may edit at once, so the revision must be on record as good before that.
-                Some(it) if through && it.target.is_some() && !rollout.is_some_and(|r| r.complete && Some(&r.revision) == it.target.as_ref()) => continue,
+                Some(it)
+                    if through
+                        && it.target.is_some()
+                        && !rollout.is_some_and(|r| r.complete && Some(&r.revision) == it.target.as_ref()) =>
+                {
+                    continue;
+                }
                 Some(resource) => status::of(object, resource, &self.tally, rollout, now),
             };
             if object.status.as_ref() != Some(&status) {
@@ -118,8 +137,14 @@ impl Cache {
             .map(|(id, _)| id)
             .collect();
         let good = self.slots.rollouts.values().filter_map(|rollout| rollout.last_good.as_ref());
-        let granted = self.grants.values().filter_map(Stored::get).flat_map(|it| &it.assignments).map(|it| &it.goal.revision);
-        let reported = self.reports.values().filter_map(Stored::get).flat_map(|it| it.resources.values()).map(|it| &it.goal.revision);
+        let granted =
+            self.grants.values().filter_map(Stored::get).flat_map(|it| &it.assignments).map(|it| &it.goal.revision);
+        let reported = self
+            .reports
+            .values()
+            .filter_map(Stored::get)
+            .flat_map(|it| it.resources.values())
+            .map(|it| &it.goal.revision);
         for used in good.chain(granted).chain(reported) {
             if old.is_empty() {
                 break;

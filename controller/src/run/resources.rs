@@ -47,7 +47,9 @@ impl World {
             {
                 let mut cache = self.cache();
                 if cache.catalog.as_deref() != Some(&catalog) {
-                    cache.orders.retain(|id, _| catalog.resources.iter().any(|it| it.revisions.contains_key(id) || it.target.is_none()));
+                    cache.orders.retain(|id, _| {
+                        catalog.resources.iter().any(|it| it.revisions.contains_key(id) || it.target.is_none())
+                    });
                     cache.catalog = Some(Arc::new(catalog));
                     cache.undecided = cache.nodes.values().map(|entry| entry.view.uid.clone()).collect();
                     cache.wake_all();
@@ -88,15 +90,17 @@ impl World {
             .filter(|(name, _)| RevisionId::from(*name).belongs_to(&resource.uid))
             .filter_map(|(name, it)| Some((name.into(), (it.clone(), Revision::read(it).ok()?))))
             .collect();
-        resource.revisions = stored.iter().map(|(id, (it, content))| (id.clone(), Summary::of(content, it.revision))).collect();
+        resource.revisions =
+            stored.iter().map(|(id, (it, content))| (id.clone(), Summary::of(content, it.revision))).collect();
         let latest = stored.iter().max_by_key(|(_, (it, _))| it.revision).map(|(id, _)| id.clone());
-        let revision = match Revision::new(&object.spec.packages, resource.generation, latest.as_ref().map(|id| &stored[id].1)) {
-            Ok(revision) => revision,
-            Err(invalid) => {
-                (resource.target, resource.problem) = (latest, Some(Problem::Invalid(invalid.to_string())));
-                return Ok(());
-            }
-        };
+        let revision =
+            match Revision::new(&object.spec.packages, resource.generation, latest.as_ref().map(|id| &stored[id].1)) {
+                Ok(revision) => revision,
+                Err(invalid) => {
+                    (resource.target, resource.problem) = (latest, Some(Problem::Invalid(invalid.to_string())));
+                    return Ok(());
+                }
+            };
         let id = revision.id(&resource.uid);
 
         // Without the finalizer a deletion would leave no time to uninstall.
@@ -118,7 +122,8 @@ impl World {
                         owner_references: object.owner_ref(&resource.group).map(|owner| vec![owner]),
                         ..ObjectMeta::default()
                     };
-                    let new = ControllerRevision { metadata, revision: resource.generation, data: Some(revision.to_data()) };
+                    let new =
+                        ControllerRevision { metadata, revision: resource.generation, data: Some(revision.to_data()) };
                     self.request(api.create(&post_params(), &new)).await?
                 }
             };

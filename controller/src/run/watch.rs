@@ -101,7 +101,9 @@ impl World {
                 match change {
                     Change::Put(policy) => drop(cache.policies.insert((group, policy.name_any()), policy)),
                     Change::Gone(policy) => drop(cache.policies.remove(&(group, policy.name_any()))),
-                    Change::Listed(names) => cache.policies.retain(|(it, name), _| *it != group || names.contains(name)),
+                    Change::Listed(names) => {
+                        cache.policies.retain(|(it, name), _| *it != group || names.contains(name))
+                    }
                 }
                 world.resources_changed.notify_one();
             }));
