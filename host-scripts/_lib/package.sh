@@ -76,6 +76,7 @@ run_mode() {
         left=$(find "$RECORDS" ! -type d ! -name .new)
         [[ -z $left ]] || fail "changes are still to be undone: $left"
         rm -rf "$RECORDS"
+        rmdir --ignore-fail-on-non-empty "${RECORDS%/*}" 2>/dev/null || true
         ;;
     *) fail "unknown mode '$1'" ;;
     esac

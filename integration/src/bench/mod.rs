@@ -1,6 +1,7 @@
 //! `lab bench`: the time from `kubectl apply` to the taint's removal, beside baselines measured in the same run.
 
 mod baselines;
+mod fetch;
 mod reboot;
 
 use std::collections::BTreeMap;
@@ -27,6 +28,8 @@ pub enum Case {
     Service,
     /// What a reboot cycle adds to the host's own reboot and pod start
     Reboot,
+    /// A 1 GiB package, fetched and unpacked
+    Fetch,
 }
 
 impl Case {
@@ -41,7 +44,7 @@ impl Case {
 
     fn interrupt(self) -> Option<Value> {
         match self {
-            Self::Gate | Self::Chain => None,
+            Self::Gate | Self::Chain | Self::Fetch => None,
             Self::Service => Some(json!({"type": "service", "services": [SERVICE]})),
             Self::Reboot => Some(json!({"type": "reboot"})),
         }
@@ -99,6 +102,9 @@ pub fn run(lab: &Lab, only: Option<Case>) -> Result<()> {
     }
     if wanted(&Case::Reboot) {
         reboot::run(lab, host);
+    }
+    if wanted(&Case::Fetch) {
+        fetch::run(lab, host)?;
     }
     Ok(())
 }

@@ -144,7 +144,7 @@ fn a_faulty_package_is_refused_with_the_cause() {
         (apply(json!({"path": "../../../bin/true"})), "../../../bin/true"),
         (apply(json!({"path": "absent.sh"})), "absent.sh"),
         (apply(json!({"arguments": ["env:NOT_SET"]})), "NOT_SET"),
-        (apply(json!({"returncodes": [9, 137]})), "signal"),
+        (apply(json!({"returncodes": [9, 137]})), "killed by SIGKILL"),
     ];
     for (index, (fields, cause)) in faults.into_iter().enumerate() {
         scene.start(json!({"a": publish(&scene, &format!("1.0.{index}"), fields, &[])}));
@@ -159,7 +159,7 @@ fn output_goes_to_the_journal_and_to_five_private_log_files() {
     for run in 1..=7 {
         scene.install(json!({"a": package(run)}));
     }
-    let logs = format!("/var/log/skyhook/{}/script/1.0.0/config.sh-*.log", scene.name);
+    let logs = format!("/var/log/skyhook/{}/script/1.0.0/*.log", scene.name);
     assert_eq!(scene.sh(&format!("stat -c %a {logs}")), ["600"; 5].join("\n"));
     assert_eq!(scene.sh(&format!("grep -ho 'run [0-9]' {logs} | sort | xargs")), "run 3 run 4 run 5 run 6 run 7");
     let fields = "NODEWRIGHT_PACKAGE=a NODEWRIGHT_VERSION=1.0.0 NODEWRIGHT_STAGE=config NODEWRIGHT_STEP=config.sh";

@@ -2,7 +2,8 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use nodewright_integration::cluster::host::Host;
-use nodewright_integration::{Value, json, manifest, must, script};
+use nodewright_integration::registry::Layer;
+use nodewright_integration::{Value, json, manifest, must, package_layer, script};
 
 use super::{NODE, Scene, UNTIL_GO, with};
 
@@ -103,11 +104,10 @@ fn scripts_saved_on_windows_run_like_clean_ones() {
 }
 
 #[test]
-fn a_published_step_with_crlf_line_ends_runs_or_says_so() {
+fn a_published_step_with_crlf_line_ends_runs() {
     let scene = Scene::new();
-    let mut layers = vec![nodewright_integration::package_layer("crlf", "1.0.0", &[("apply", "")])];
-    let step = [("skyhook-package/skyhook_dir/apply.sh", "#!/bin/sh\r\ntrue\r\n")];
-    layers.push(must(nodewright_integration::registry::Layer::of_files(&step)));
-    scene.start(json!({"a": {"version": "1.0.0", "image": scene.push("crlf:1.0.0", layers).repository}}));
-    scene.wait_says("CRLF");
+    let step = [("skyhook-package/skyhook_dir/apply.sh", "#!/bin/sh\r\necho ran >/lab/trace\r\n")];
+    let layers = vec![package_layer("crlf", "1.0.0", &[("apply", "")]), must(Layer::of_files(&step))];
+    scene.install(json!({"a": {"version": "1.0.0", "image": scene.push("crlf:1.0.0", layers).repository}}));
+    assert_eq!(scene.trace(), ["ran"]);
 }

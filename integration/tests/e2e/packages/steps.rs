@@ -81,7 +81,7 @@ fn a_time_out_warns_the_step_then_kills_its_whole_tree() {
     assert_eq!(scene.trace(), ["warned"]);
     assert_eq!(scene.lines(NODE, "/lab/pids").len(), 2);
     scene.sh("for pid in $(cat /lab/pids); do test ! -e /proc/$pid; done");
-    scene.sh(&format!("journalctl -o cat NODEWRIGHT_RESOURCE={} | grep 'timed out'", scene.name));
+    scene.sh(&format!("journalctl -o cat NODEWRIGHT_RESOURCE={} | grep 'time limit'", scene.name));
 }
 
 #[test]
