@@ -112,7 +112,15 @@ impl NodeView {
     /// Whether this Node still backs the permit. The agent asks just before it acts on one.
     pub fn backs(&self, permit: &Permit) -> bool {
         let cycle = self.ledger().and_then(|ledger| ledger.cycle.as_ref());
-        cycle.is_some_and(|cycle| cycle.permit.as_ref() == Some(permit)) && !self.has_lost(&Claim::Disruption)
+        cycle.is_some_and(|cycle| cycle.permit.as_ref() == Some(permit)) && !self.has_lost(&Claim::Disruption) && !self.cordon_changed_hands()
+    }
+
+    /// Whether someone has made our cordon theirs since we last wrote. They may have lifted it in between.
+    pub fn cordon_changed_hands(&self) -> bool {
+        let ours = |ledger: &Ledger| {
+            !ledger.foreign.contains(&Mark::Cordon) && ledger.claims.values().any(|marks| marks.contains(&Mark::Cordon))
+        };
+        self.theirs.contains(&Mark::Cordon) && self.ledger().is_some_and(ours)
     }
 
     /// Whether neither we nor upstream's operator have ever touched it.

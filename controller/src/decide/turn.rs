@@ -69,8 +69,12 @@ impl<'a> Pass<'a> {
             let soaking = lane
                 .and_then(|lane| lane.soak.as_ref())
                 .is_some_and(|it| it.state != State::Erroring || !self.facts.node.is_ready());
+            // A stage that was under way when the resource was paused or edited still counts against its budget.
+            let mut entries = self.report.iter().flat_map(|report| report.resources.values());
+            let working = entries.any(|said| slot.purpose.is_for(&said.uid) && said.progress == Progress::Working)
+                && self.facts.catalog.of(&slot.purpose).is_some_and(Resource::is_paced);
             let released = self.facts.node.released_ticket() == Some(slot.ticket);
-            if released || !(wanted || unheard || soaking) {
+            if released || !(wanted || unheard || soaking || working) {
                 self.wanted.ledger.closed = slot.ticket;
             }
         }
