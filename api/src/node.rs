@@ -112,7 +112,9 @@ impl NodeView {
     /// Whether this Node still backs the permit. The agent asks just before it acts on one.
     pub fn backs(&self, permit: &Permit) -> bool {
         let cycle = self.ledger().and_then(|ledger| ledger.cycle.as_ref());
-        cycle.is_some_and(|cycle| cycle.permit.as_ref() == Some(permit)) && !self.has_lost(&Claim::Disruption) && !self.cordon_changed_hands()
+        cycle.is_some_and(|cycle| cycle.permit.as_ref() == Some(permit))
+            && !self.has_lost(&Claim::Disruption)
+            && !self.cordon_changed_hands()
     }
 
     /// Whether someone has made our cordon theirs since we last wrote. They may have lifted it in between.

@@ -70,7 +70,8 @@ impl Pass<'_> {
             _ if node.released_ticket() == Some(cycle.ticket) => Next::RollBack(SetbackCause::Released),
             _ if cycle.phase == Phase::Terminating => self.terminate(&mut cycle, permit_out),
             _ if permit_out => {
-                let unwanted = cycle.overruled || node.cordon_changed_hands() || (self.report.is_some() && need.is_none());
+                let unwanted =
+                    cycle.overruled || node.cordon_changed_hands() || (self.report.is_some() && need.is_none());
                 cycle.permit.iter_mut().for_each(|permit| permit.revoked |= unwanted);
                 if node.is_dead() || (self.report.is_none() && self.is_silent()) {
                     let message = "the node has not come back from its disruption, and keeps its slot until it does or is deleted";
@@ -116,7 +117,8 @@ impl Pass<'_> {
         // Someone else's cordon can be lifted and put back without a trace, so under it our taint stays too.
         let node = self.facts.node;
         let claimed = self.old.claims.values().any(|marks| marks.contains(&Mark::Cordon));
-        let theirs = node.cordoned && (!claimed || self.old.foreign.contains(&Mark::Cordon) || node.cordon_changed_hands());
+        let theirs =
+            node.cordoned && (!claimed || self.old.foreign.contains(&Mark::Cordon) || node.cordon_changed_hands());
         marks.extend(cordoned.then_some(Mark::Cordon));
         marks.extend((!cordoned || theirs).then(|| Mark::Taint(disrupting_taint())));
         marks.extend((cycle.phase == Phase::Terminating).then(|| Mark::Taint(terminating_taint())));

@@ -1,0 +1,255 @@
+//! Random fleets, resources, failures and edits, in a random order of events. Each seed is one story.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use nodewright_agent::plan::{Task, Work};
+use nodewright_api::{protocol::Slot, spec::Sequencing, status::State, time};
+use nodewright_controller::pod::PodView;
+use serde_json::{Value, json};
+
+use crate::world::{Machine, Setup, World, Write};
+
+const STORIES: u64 = 150;
+/// A package at this version fails on every other node.
+const BAD: &str = "9";
+
+/// A resource's spec without its packages, and its policy.
+fn pacing(rng: &mut Rng) -> (Value, Option<Value>) {
+    let budget =
+        |rng: &mut Rng| if rng.bool() { json!({"count": rng.u8(1..3)}) } else { json!({"percent": rng.u8(1..70)}) };
+    let pace = |rng: &mut Rng| {
+        let rules = json!({"initialBatch": rng.u8(1..3), "failureThreshold": rng.u8(1..3)});
+        json!({"budget": budget(rng), "strategy": {["fixed", "linear", "exponential"][rng.usize(..3)]: rules}})
+    };
+    let mut spec = json!({
+        "sequencing": if rng.u8(..4) == 0 { "all" } else { "node" },
+        "isolation": if rng.bool() { "Taint" } else { "Cordon" },
+        "serial": rng.bool(),
+    });
+    if rng.u8(..3) == 0 {
+        spec["nodeSelectors"] = json!({"matchLabels": {"half": "0"}});
+    }
+    let mut policy = None;
+    match rng.u8(..3) {
+        0 => spec["interruptionBudget"] = budget(rng),
+        1 => {
+            let mut compartment = pace(rng);
+            (compartment["name"], compartment["selector"]) = (json!("odd"), json!({"matchLabels": {"half": "1"}}));
+            spec["deploymentPolicy"] = json!("policy");
+            policy = Some(json!({"default": pace(rng), "compartments": [compartment]}));
+        }
+        _ => {}
+    }
+    (spec, policy)
+}
+
+fn packages(rng: &mut Rng, may_fail: bool) -> Value {
+    let package = |key: &str| {
+        let version = if may_fail && rng.u8(..4) == 0 { BAD.to_owned() } else { rng.u8(1..4).to_string() };
+        let mut package = json!({"version": version, "uninstall": {"enabled": rng.bool()}, "configMap": {"a": rng.u8(..2).to_string()}});
+        if let Some(kind) = ["reboot", "noop"].get(rng.usize(..4)) {
+            package["interrupt"] = json!({"type": kind});
+        }
+        rng.choice([true, true, false]).filter(|keep| *keep).map(|_| (key.to_owned(), package))
+    };
+    Value::Object(["p", "q"].into_iter().filter_map(package).collect())
+}
+
+struct Story {
+    seed: u64,
+    rng: Rng,
+    setup: Setup,
+    world: World,
+    pacings: Vec<(Value, Option<Value>)>,
+    edited: bool,
+    mended: bool,
+}
+
+impl Story {
+    fn edit(&mut self, index: usize, may_fail: bool) {
+        let (mut spec, policy) = self.pacings[index].clone();
+        spec["packages"] = packages(&mut self.rng, may_fail);
+        if self.mended {
+            // A revision that has never been tried, as a person's fix is.
+            spec["packages"]["fix"] = json!({"version": "1"});
+        }
+        self.setup.apply(&format!("r{index}"), spec, policy);
+    }
+
+    /// One event on one node, or admission. False if there was nothing to do.
+    fn event(&mut self, index: usize, kind: usize) -> bool {
+        let (setup, now) = (&self.setup, self.world.now);
+        let machine = &mut self.world.machines[index];
+        let before = machine.tasks.clone();
+        match kind {
+            0 | 1 => {
+                let write = if kind == 0 {
+                    self.world.reconcile(index, &self.world.slots, setup)
+                } else {
+                    self.world.admit(setup)
+                };
+                let Some(write) = write else { return false };
+                self.check_budget(&write);
+                self.world.write(write);
+            }
+            2 if machine.grant.as_ref().is_some_and(|grant| *grant != machine.planner.grant) => {
+                machine.deliver_grant(setup, now)
+            }
+            3 if !machine.tasks.is_empty() => {
+                let bad = matches!(&machine.tasks[0], Task::Host(Work::Stage(job)) if job.record.spec().version == BAD && !job.record.is_uninstalling());
+                machine.work(bad && index.is_multiple_of(2), setup, now);
+            }
+            4 if machine.report.as_ref() != Some(&machine.outbox) => machine.report = Some(machine.outbox.clone()),
+            _ => return false,
+        }
+        self.check_order(index, &before);
+        true
+    }
+
+    /// A node is admitted only while its resource's budget has room beside the other nodes held down, for whichever
+    /// resource; and it goes down only once admitted.
+    fn check_budget(&self, write: &Write) {
+        let (machines, old) = (&self.world.machines, &self.world.slots.slots);
+        if let Write::Node(_, next) = write {
+            let down = next.ledger().is_some_and(|ledger| ledger.cycle.is_some());
+            assert!(
+                !down || old.get(&next.uid).is_some_and(|slot| slot.disrupt),
+                "seed {}: down without a slot",
+                self.seed
+            );
+        }
+        let Write::Slots(next) = write else { return };
+        for machine in machines {
+            let (uid, node) = (&machine.node.uid, &machine.node);
+            let Some(slot) = next.slots.get(uid).filter(|slot| slot.disrupt) else { continue };
+            if old.get(uid).is_some_and(|old| old.disrupt) {
+                continue;
+            }
+            let resource = self.setup.catalog.of(&slot.purpose).unwrap();
+            let peers = || {
+                machines
+                    .iter()
+                    .filter(|it| resource.selects(&it.node) && resource.matches(&it.node) == resource.matches(node))
+            };
+            let ceiling =
+                resource.compartment(resource.matches(node).first().copied()).1.budget.ceiling(peers().count(), 10);
+            // Those admitted in the same write for other resources may have come after it, under their own budgets.
+            let counts = |it: &&Machine| {
+                let was_down =
+                    |now: &Slot| old.get(&it.node.uid).is_some_and(|old| old.disrupt && old.ticket == now.ticket);
+                next.slots
+                    .get(&it.node.uid)
+                    .is_some_and(|it| it.disrupt && (was_down(it) || it.purpose == slot.purpose))
+            };
+            assert!(
+                peers().filter(counts).count() <= ceiling,
+                "seed {}: {} is past its budget: {old:?} {next:?}",
+                self.seed,
+                resource.name
+            );
+        }
+    }
+
+    /// A stage starts only after the node's earlier resources, and any barrier, and within an explicit budget.
+    fn check_order(&self, index: usize, before: &[Task]) {
+        let machine = &self.world.machines[index];
+        assert!(!machine.disrupted_a_pod, "seed {}: node {index} was not drained", self.seed);
+        let is_complete =
+            |machine: &Machine, name: &str| machine.planner.state.resources.get(name).is_some_and(|it| it.complete);
+        for task in machine.tasks.iter().filter(|task| !before.contains(task)) {
+            let Task::Host(Work::Stage(job)) = task else { continue };
+            let resources = &self.setup.catalog.resources;
+            for earlier in resources.iter().take_while(|it| it.name != job.resource) {
+                let is_empty = earlier.revisions.values().any(|it| it.packages == 0);
+                let done = |machine: &Machine| {
+                    !earlier.selects(&machine.node) || is_empty || is_complete(machine, &earlier.name)
+                };
+                assert!(done(machine), "seed {}: {} ran before {}", self.seed, job.resource, earlier.name);
+                if earlier.spec.sequencing == Sequencing::All && !self.edited {
+                    assert!(
+                        self.world.machines.iter().all(done),
+                        "seed {}: {} passed a barrier",
+                        self.seed,
+                        job.resource
+                    );
+                }
+            }
+            let budget = resources.iter().find(|it| it.name == job.resource).unwrap().spec.interruption_budget;
+            let works = |it: &&Machine| {
+                it.tasks
+                    .iter()
+                    .any(|task| matches!(task, Task::Host(Work::Stage(other)) if other.resource == job.resource))
+            };
+            if let Some(count) = budget.count.filter(|_| !self.edited) {
+                assert!(
+                    self.world.machines.iter().filter(works).count() <= count as usize,
+                    "seed {}: too many at work",
+                    self.seed
+                );
+            }
+        }
+    }
+
+    fn pass_time(&mut self) {
+        self.world.now = time::after(self.world.now, Duration::from_secs(10));
+        self.world.machines.iter_mut().for_each(|machine| machine.deliver_grant(&self.setup, self.world.now));
+    }
+}
+
+#[test]
+fn budgets_and_order_hold_and_every_rollout_that_can_finish_does() {
+    for seed in 0..STORIES {
+        let mut rng = Rng::with_seed(seed);
+        let (setup, nodes) = (Setup::default(), rng.usize(1..7));
+        let pacings: Vec<_> = (0..rng.usize(1..4)).map(|_| pacing(&mut rng)).collect();
+        let (resources, world) = (pacings.len(), World::new(nodes, &setup));
+        let mut story = Story { seed, rng, setup, world, pacings, edited: false, mended: false };
+        (0..resources).for_each(|index| story.edit(index, true));
+
+        let edits = story.rng.bool();
+        for _ in 0..story.rng.usize(..400 * nodes) {
+            let (index, now) = (story.rng.usize(..nodes), story.world.now);
+            let machine = &mut story.world.machines[index];
+            match story.rng.u32(..1000) {
+                0..4 if edits => {
+                    story.edited = true;
+                    story.edit(index % resources, true);
+                }
+                4..8 => machine.start_agent(machine.planner.state.clone(), &story.setup, now),
+                8..10 => machine.reboot(&story.setup, now),
+                10..30 if machine.is_schedulable() => {
+                    let shielded_until = story.rng.bool().then(|| time::after(now, Duration::from_secs(25)));
+                    machine.pod = Some(PodView { shielded_until, ..PodView::default() });
+                }
+                30..50 => story.pass_time(),
+                draw => drop(story.event(index, draw as usize % 5)),
+            }
+        }
+
+        (story.edited, story.mended) = (true, true);
+        (0..resources).for_each(|index| story.edit(index, false));
+        let mut events = 0;
+        for _ in 0..4 {
+            story.pass_time();
+            while (0..5 * nodes).filter(|n| story.event(n / 5, n % 5)).count() > 0 {
+                events += 1;
+                assert!(events < 2000, "seed {seed} never comes to rest");
+            }
+        }
+        for (uid, entry) in story.world.tally(&story.setup).nodes {
+            let verdicts: Vec<_> =
+                entry.standings.iter().map(|(name, (standing, _))| (name, &standing.verdict)).collect();
+            assert!(
+                verdicts.iter().all(|(_, it)| it.state == State::Complete),
+                "seed {seed}: {uid}: {verdicts:?}\n{:?}",
+                story.world.slots
+            );
+        }
+        assert!(story.world.slots.slots.is_empty(), "seed {seed}: {:?}", story.world.slots);
+        assert!(
+            story.world.machines.iter().all(|it| it.is_schedulable() && it.node.annotations.is_empty()),
+            "seed {seed}"
+        );
+    }
+}
