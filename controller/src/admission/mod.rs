@@ -182,7 +182,7 @@ impl Desk<'_> {
                 self.batch(pool).is_none_or(|batch| batch::room(batch) > 0 && (batch.admitted as usize) < ceiling);
             let fits = match &old {
                 // Only more work on it can bring it back.
-                Some(slot) if want.pinned && slot.disrupt && is_ours(slot) => true,
+                Some(slot) if want.pinned && slot.disrupt => is_ours(slot) || (ceiling > 0 && batch_room),
                 // Counting fellow workers here could leave each waiting for the others.
                 Some(_) if carries_on => down - own.0 < ceiling,
                 _ => taken - own.1 < ceiling && batch_room && (old.is_some() || self.slots.slots.len() < SLOT_LIMIT),

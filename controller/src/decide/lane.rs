@@ -256,6 +256,8 @@ impl<'a> Pass<'a> {
             }
             return blocked("TaintNotTolerable", format!("taint {taint} is not in additionalTolerations"));
         }
+        // A half-changed host keeps its slot, which the nodes before the barrier may need: it must be let finish.
+        let barrier = barrier.filter(|_| lane.said.is_none_or(|said| !said.unsettled));
         barrier.map(|name| Verdict::new(State::Waiting, "Barrier", format!("waits for every node to finish {name}")))
     }
 

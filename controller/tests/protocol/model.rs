@@ -131,7 +131,11 @@ impl Model for Protocol {
             PodLands => (first.pod, first.pod_unseen, state.pods_left) = (Some(PodView::default()), true, 0),
             ToggleCordon => first.admin_sets_cordon(!first.node.cordoned),
             FreezeReconciler | FreezeAdmission => state.late_write = write,
-            CopySlots => state.stale_slots = Some(world.slots.clone()),
+            CopySlots => {
+                // A roll-back leaves the node wanting the slot that the copy says it has.
+                first.admin_sets_cordon(false);
+                state.stale_slots = Some(world.slots.clone());
+            }
             KillAgent => first.start_agent(first.planner.state.clone(), setup, now),
             CutPower => {
                 first.reboot(setup, now);
@@ -183,12 +187,8 @@ impl Model for Protocol {
     }
 }
 
-fn check(trouble: Trouble, without: Option<Guard>) -> impl Checker<Protocol> {
-    Protocol::new(trouble, without).checker().finish_when(HasDiscoveries::AnyFailures).spawn_bfs().join()
-}
-
 fn holds(trouble: Trouble) {
-    let checker = check(trouble, None);
+    let checker = Protocol::new(trouble, None).checker().finish_when(HasDiscoveries::AnyFailures).spawn_bfs().join();
     let violations: Vec<_> =
         checker.discoveries().into_iter().map(|(name, path)| (name, path.into_actions())).collect();
     assert!(violations.is_empty(), "{violations:?}");
@@ -220,8 +220,10 @@ fn the_model_finds_the_fault_when_a_guard_is_taken_out() {
         (Guard::UncachedPodList, Trouble::Admin(3), DRAINED),
         (Guard::ManagedFields, Trouble::Admin(3), THEIRS),
     ] {
-        let found: Vec<_> = check(trouble, Some(guard)).discoveries().into_keys().collect();
-        println!("without {guard:?}: {found:?}");
-        assert!(!found.is_empty(), "nothing went wrong without {guard:?}; expected: {broken}");
+        let checker = Protocol::new(trouble, Some(guard)).checker().finish_when(HasDiscoveries::AnyOf([broken].into()));
+        assert!(
+            checker.spawn_bfs().join().discovery(broken).is_some(),
+            "without {guard:?} it still holds that {broken}"
+        );
     }
 }

@@ -105,9 +105,11 @@ impl World {
     pub fn new(nodes: usize, setup: &Setup) -> Self {
         let now = Timestamp::UNIX_EPOCH;
         let machines = (0..nodes).map(|n| {
+            // Names break ties in the queue; the first node, which the faults strike, must be able to lose them.
+            let name = format!("n{}", nodes - n);
             let node: Node = from_value(json!({
                 "apiVersion": "v1", "kind": "Node",
-                "metadata": {"name": format!("n{n}"), "uid": format!("n{n}"), "labels": {"half": (n % 2).to_string()}},
+                "metadata": {"name": name, "uid": name, "labels": {"half": (n % 2).to_string()}},
                 "status": {"conditions": [{"type": "Ready", "status": "True"}]},
             }))
             .unwrap();
