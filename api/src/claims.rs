@@ -36,10 +36,8 @@ pub fn apply(node: &NodeView, wanted: Wanted) -> NodeView {
     let held: BTreeSet<&Mark> = old.claims.values().flatten().collect();
     let claimed: BTreeSet<Mark> = ledger.claims.values().flatten().cloned().collect();
     let is_ours = |mark: &Mark| {
-        held.contains(mark)
-            && !old.foreign.contains(mark)
-            && !node.theirs.contains(mark)
-            && !(*mark == Mark::Cordon && node.keeps_cordon())
+        let taken_over = node.theirs.contains(mark) || (*mark == Mark::Cordon && node.keeps_cordon());
+        held.contains(mark) && !old.foreign.contains(mark) && !taken_over
     };
     for mark in held.iter().filter(|mark| !claimed.contains(mark) && is_ours(mark)) {
         remove(&mut next, mark);

@@ -106,7 +106,7 @@ impl Planner {
         let under_way = running || preparing || backing_off || !free.is_empty();
         round.keep_permit |= permit.is_some() && under_way && plan.values().any(|it| it.needs() == Some(Scope::Stages));
         let mut startable = free;
-        let wanted = !guarded.is_empty() && !failed && !(assignment.serial && running);
+        let wanted = !(guarded.is_empty() || failed || (assignment.serial && running));
         if permit.as_ref().is_some_and(|permit| wanted && self.confirm(permit, round)) {
             startable.extend(&guarded);
             startable.sort_by_key(|(key, _)| *key);

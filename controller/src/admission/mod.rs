@@ -73,6 +73,8 @@ pub struct Admission {
 /// The nodes that share one budget: a resource's compartment, or the whole fleet for retirement.
 type Pool = (Option<ResourceUid>, String);
 
+type Waiter<'a> = (&'a NodeUid, &'a Entry, &'a Want);
+
 struct Desk<'a> {
     slots: Slots,
     nominations: BTreeMap<NodeUid, Nomination>,
@@ -96,7 +98,7 @@ pub fn admit(slots: &Slots, catalog: &Catalog, tally: &Tally, gone: &BTreeSet<No
     desk.free(gone);
     rollout::follow(&mut desk.slots, catalog, tally, &desk.parts);
 
-    let mut lines: BTreeMap<(bool, Pool), Vec<(&NodeUid, &Entry, &Want)>> = BTreeMap::new();
+    let mut lines: BTreeMap<(bool, Pool), Vec<Waiter>> = BTreeMap::new();
     for (uid, entry) in tally.queue.iter().map(|uid| (uid, &tally.nodes[uid])) {
         let Some(want) = entry.seat.want.as_ref().filter(|want| !desk.is_served(uid, want)) else { continue };
         if let Some(pool) = desk.pool(entry, catalog.of(&want.purpose).map(|it| &it.uid)) {
@@ -163,7 +165,7 @@ impl Desk<'_> {
         self.slots.rollouts.get_mut(resource.as_ref()?)?.batches.get_mut(name)
     }
 
-    fn serve(&mut self, pool: &Pool, line: &[(&NodeUid, &Entry, &Want)]) {
+    fn serve(&mut self, pool: &Pool, line: &[Waiter]) {
         let whole_fleet = Part { nodes: self.tally.nodes.len(), ..Part::default() };
         let ceiling = pool.0.as_ref().map_or(&whole_fleet, |uid| &self.parts[uid].by_name[&pool.1]).ceiling();
         let is_ours = |slot: &Slot| pool.0.as_ref().is_some_and(|uid| slot.purpose.is_for(uid));

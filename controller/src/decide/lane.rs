@@ -159,7 +159,7 @@ impl<'a> Pass<'a> {
         let stale = at.as_ref().zip(next.as_ref()).is_some_and(|(at, next)| at.generation > next.generation);
         let goal = if (may_start || needless) && !stale { next.or(at) } else { at };
 
-        if !resource.disabled && !(resource.deleting && needless) {
+        if !(resource.disabled || (resource.deleting && needless)) {
             lane.assignment = goal.map(|goal| Assignment {
                 name: resource.name.clone(),
                 uid: resource.uid.clone(),

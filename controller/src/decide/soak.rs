@@ -32,7 +32,7 @@ impl Pass<'_> {
                 // It begins when the node serves again.
                 let serving = ready && self.old.cycle.is_none();
                 self.wanted.ledger.soak =
-                    serving.then(|| Soak { revision, ticket: slot.ticket, since: self.facts.now });
+                    serving.then_some(Soak { revision, ticket: slot.ticket, since: self.facts.now });
                 lane.soak = soaking("soaks once it is Ready".into());
             }
             return;

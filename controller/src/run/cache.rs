@@ -32,7 +32,7 @@ pub struct Cache {
     pub policies: BTreeMap<(Group, String), DeploymentPolicy>,
     pub revisions: BTreeMap<String, Arc<ControllerRevision>>,
     /// Secrets and ConfigMaps: the resourceVersion and the data.
-    pub values: BTreeMap<(ValueKind, String), (String, BTreeMap<String, Vec<u8>>)>,
+    pub values: BTreeMap<(ValueKind, String), (String, Data)>,
 
     /// `None` until it has first been built.
     pub catalog: Option<Arc<Catalog>>,
@@ -46,6 +46,8 @@ pub struct Cache {
     /// Since admission last ran.
     pub node_deleted: bool,
 }
+
+pub type Data = BTreeMap<String, Vec<u8>>;
 
 pub struct NodeEntry {
     pub view: Arc<NodeView>,

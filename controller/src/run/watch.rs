@@ -28,7 +28,7 @@ use tracing::warn;
 
 use super::{
     World,
-    cache::{Cache, NodeEntry, ordinal},
+    cache::{Cache, Data, NodeEntry, ordinal},
 };
 
 pub enum Change<K> {
@@ -190,12 +190,7 @@ impl Cache {
         }
     }
 
-    fn take_value<K: Resource>(
-        &mut self,
-        kind: ValueKind,
-        change: Change<K>,
-        data: impl Fn(K) -> std::collections::BTreeMap<String, Vec<u8>>,
-    ) {
+    fn take_value<K: Resource>(&mut self, kind: ValueKind, change: Change<K>, data: impl Fn(K) -> Data) {
         match change {
             Change::Put(object) => {
                 let (name, version) = (object.name_any(), object.resource_version().unwrap_or_default());
