@@ -6,7 +6,7 @@ use super::{Lab, must};
 use crate::process::poll;
 
 /// Far longer than anything should take, so that a busy machine fails no test.
-const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(30);
 
 const DUMP: &str = r#"
 kubectl get nodes -o custom-columns='NAME:.metadata.name,CORDONED:.spec.unschedulable,TAINTS:.spec.taints[*].key,ANNOTATIONS:.metadata.annotations' | head -n 12
