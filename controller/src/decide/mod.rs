@@ -137,6 +137,8 @@ pub fn decide(facts: Facts) -> Decision {
     let old = node.ledger().unwrap_or(&blank);
     let grant = facts.grant.filter(|grant| grant.node_uid == node.uid);
     let closed = old.closed.max(grant.map_or(0, |grant| grant.closed));
+    // A Node whose ledger has been taken away gets none back just for this number, unless a slot waits to see it.
+    let recorded = if node.ledger.is_some() || facts.slots.slots.contains_key(&node.uid) { closed } else { 0 };
     let mut pass = Pass {
         facts,
         old,
@@ -144,7 +146,10 @@ pub fn decide(facts: Facts) -> Decision {
         report: facts.report.and_then(Result::ok).filter(|it| it.node_uid == node.uid && it.boot_id == node.boot_id),
         slot: facts.slots.slots.get(&node.uid).filter(|slot| slot.ticket > closed),
         closed,
-        wanted: Wanted { ledger: Ledger { claims: BTreeMap::new(), closed, ..old.clone() }, ..Wanted::default() },
+        wanted: Wanted {
+            ledger: Ledger { claims: BTreeMap::new(), closed: recorded, ..old.clone() },
+            ..Wanted::default()
+        },
         effects: Effects::default(),
         seat: Seat { name: node.name.clone(), ..Seat::default() },
         notice: None,

@@ -21,6 +21,7 @@ spec:
       nodeSelector: {{ merge (dict "kubernetes.io/os" "linux") .Values.controller.nodeSelector | toJson }}
       tolerations:
         - {key: {{ regexFind "^[^=:]+" .Values.runtimeRequiredTaint | quote }}, operator: Exists}
+        - {key: nodewright.nvidia.com, operator: Exists}
         - {key: skyhook.nvidia.com, operator: Exists}
         - {key: node.kubernetes.io/unschedulable, operator: Exists}
         - {key: nodewright.nvidia.com/disruption, operator: Exists, effect: NoSchedule}
