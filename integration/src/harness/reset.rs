@@ -42,10 +42,10 @@ const LABELLED: [&str; 4] = [
 const KUBELET_PREFIXES: [&str; 4] =
     ["kubernetes.io/", "beta.kubernetes.io/", "node.alpha.kubernetes.io/", "volumes.kubernetes.io/"];
 
-/// Ends steps that still wait for their test, and runs the `/lab/undo` of a test that changed more than `/lab`.
-const CLEAN_HOST: &str = "systemctl kill --signal=KILL 'nodewright-*.scope' || true
-                          [ ! -e /lab/undo ] || bash /lab/undo
-                          rm -rf /lab; mkdir /lab";
+/// A test that changes more of a host than `/lab` leaves a script there that undoes it.
+const UNDO: &str = "if [ -e /lab/undo ]; then bash /lab/undo; rm /lab/undo; fi";
+/// Steps of the test before may still be waiting for it.
+const CLEAN_HOST: &str = "systemctl kill --signal=KILL 'nodewright-*.scope' || true; rm -rf /lab; mkdir /lab";
 
 /// One test's hold on the lab. If the test fails, it prints the state of the cluster.
 pub struct Test {
@@ -102,10 +102,10 @@ impl Lab {
 
         for host in &hosts {
             // Until then, the controller could still mark the node for a resource of the test before.
-            self.wait(&format!("{host} is granted nothing, and has forgotten the test before"), || {
-                let forgotten = self.payload(host)["resources"].as_object().is_none_or(Map::is_empty);
-                forgotten && self.payload(&format!("grant.{host}"))["assignments"].as_array().is_none_or(Vec::is_empty)
+            self.wait(&format!("{host} is granted nothing"), || {
+                self.payload(&format!("grant.{host}"))["assignments"].as_array().is_none_or(Vec::is_empty)
             });
+            self.on(host, CLEAN_HOST);
             self.edit_node(host, as_registered);
         }
         self.delete("/api/v1/namespaces/default/events");
@@ -125,7 +125,7 @@ impl Lab {
             self.remove(&format!("/api/v1/nodes/{host}"));
         }
         must(must(Host::named(host)).power_on());
-        self.wait_on(host, CLEAN_HOST);
+        self.wait_on(host, UNDO);
         if self.find_node(host).is_none() {
             self.rejoin(host);
         }

@@ -38,7 +38,7 @@ fn the_controller_answers_its_probes() {
         let curl = format!("curl -s -o /dev/null -w '%{{http_code}}' http://{host}:{port}{path}");
         lab.on(pod["spec"]["nodeName"].as_str().unwrap(), &curl)
     };
-    for probe in ["livenessProbe", "readinessProbe"].map(|kind| &container[kind]["httpGet"]) {
+    for probe in ["livenessProbe", "startupProbe"].map(|kind| &container[kind]["httpGet"]) {
         assert_eq!(status(probe, probe["path"].as_str().unwrap()), "200");
         assert_eq!(status(probe, "/nothing"), "404");
     }
