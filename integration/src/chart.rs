@@ -42,7 +42,7 @@ pub fn configure(lab: &Lab, values: &[&str]) -> Result<()> {
 
     let intact = lab.get(AGENTS).is_some() && lab.get(CONTROLLER).is_some();
     if !intact || fs::read_to_string(state("installed")).ok() != Some(stamp()) {
-        eprintln!("lab: installing the chart {}", values.join(" "));
+        eprintln!("lab: installing the chart{}", values.iter().map(|value| format!(" {value}")).collect::<String>());
         let mut helm = lab.command("helm");
         helm.args(["upgrade", "--install", "nodewright"]).arg(&chart).args(["-n", NAMESPACE, "--create-namespace"]);
         helm.args(["--history-max=2", "--set", &defaults, "--set-string", &format!("image.tag={tag}")]);

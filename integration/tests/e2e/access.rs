@@ -1,20 +1,24 @@
 //! What the product's service accounts may do.
 
+use nodewright_integration::process::Run;
 use nodewright_integration::*;
 
-/// Runs `kubectl` with a token bound to `node`'s agent pod, like the one that the kubelet gives it.
-fn as_agent(lab: &Lab, node: &str) -> impl Fn(&str) -> Result<String, String> {
+/// Returns the HTTP status of requests made with a token bound to `node`'s agent pod, like the kubelet's for it.
+///
+/// `kubectl` would read an object before patching it, and a refusal of that read says nothing of the write.
+fn as_agent(lab: &Lab, node: &str) -> impl Fn(&str, &str, &Value) -> String {
     let pod = lab.agent_pod(node).unwrap();
     let (account, name) = (&pod["spec"]["serviceAccountName"], name_of(&pod));
     let token = lab
         .kubectl(&format!("create token -n nodewright {account} --bound-object-kind=Pod --bound-object-name={name}"));
-    let authority = layout::state("pki/ca.crt");
-    let client = format!(
-        "kubectl --kubeconfig=/dev/null --server=https://{} --certificate-authority={} --token={token} -n nodewright",
-        layout::HUB_ADDRESS,
-        authority.display()
-    );
-    move |arguments| lab.try_sh(&format!("{client} {arguments}"))
+    move |method, path, body| {
+        let format = if method == "PATCH" { "merge-patch+json" } else { "json" };
+        let mut curl = lab.command("curl");
+        curl.args(["-sS", "-o", "/dev/null", "-w", "%{http_code}", "-X", method, "--oauth2-bearer", &token]);
+        curl.args(["-H", &format!("Content-Type: application/{format}"), "-d", &body.to_string()]);
+        curl.arg("--cacert").arg(layout::state("pki/ca.crt"));
+        must(curl.arg(format!("https://{}{path}", layout::HUB_ADDRESS)).run())
+    }
 }
 
 #[test]
@@ -22,36 +26,33 @@ fn an_agents_token_writes_its_own_report_and_nothing_else() {
     let lab = Lab::test();
     lab.apply_resource("base", required(script("true")));
     lab.wait_status("base", "complete");
-    lab.apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key", "namespace": NAMESPACE, "labels": {"lab": ""}}}));
-    let kubectl = as_agent(&lab, "w1");
-    let edit = r#"--type=merge -p '{"metadata":{"annotations":{"example.com/note":"x"}}}' --dry-run=server"#;
-    let create = |name: &str| {
-        format!(
-            "create -f - <<< '{}'",
-            json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": name}})
-        )
-    };
+    let secrets = "/api/v1/namespaces/nodewright/secrets";
+    lab.create(secrets, &json!({"metadata": {"name": "key", "labels": {"lab": ""}}}));
+    let leases = "/apis/coordination.k8s.io/v1/namespaces/nodewright/leases";
+    let edit = json!({"metadata": {"annotations": {"example.com/note": "x"}}});
+    let request = as_agent(&lab, "w1");
 
-    must(kubectl(&format!("patch lease w1 {edit}")));
-    for arguments in [
-        format!("patch lease w2 {edit}"),
-        format!("patch lease grant.w1 {edit}"),
-        format!("patch lease grant.w2 {edit}"),
-        format!("patch lease nodewright.leader {edit}"),
-        format!("patch lease w1 -n kube-node-lease {edit}"),
-        format!("patch node w1 {edit}"),
-        format!("patch node w2 {edit}"),
-        format!("patch node w1 --subresource=status {edit}"),
-        format!("patch nodewright base {edit}"),
-        create("w9"),
-        create("grant.w9"),
-        "delete lease w2".into(),
-        "delete lease grant.w1".into(),
-        "get secret key".into(),
-        "get secrets".into(),
-    ] {
-        let refusal = kubectl(&arguments).expect_err(&arguments).to_lowercase();
-        assert!(refusal.contains("forbidden") || refusal.contains("denied"), "{arguments}: {refusal}");
+    assert_eq!(request("PATCH", &format!("{leases}/w1?dryRun=All"), &edit), "200");
+    let other_leases = ["w2", "grant.w1", "grant.w2", "nodewright.leader", "nodewright.slots"];
+    let other_leases = other_leases.map(|name| format!("{leases}/{name}"));
+    let other_objects = [
+        "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/w1",
+        "/api/v1/nodes/w1",
+        "/api/v1/nodes/w1/status",
+        "/api/v1/nodes/w2",
+        &format!("{RESOURCES}/base"),
+    ];
+    for path in other_leases.iter().map(String::as_str).chain(other_objects) {
+        for (method, body) in [("PATCH", &edit), ("DELETE", &json!({"dryRun": ["All"]}))] {
+            assert_eq!(request(method, &format!("{path}?dryRun=All"), body), "403", "{method} {path}");
+        }
+    }
+    for name in ["w9", "grant.w9"] {
+        let lease = json!({"metadata": {"name": name}});
+        assert_eq!(request("POST", &format!("{leases}?dryRun=All"), &lease), "403", "{name}");
+    }
+    for path in [secrets, &format!("{secrets}/key")] {
+        assert_eq!(request("GET", path, &json!({})), "403", "{path}");
     }
 }
 
