@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 use std::sync::mpsc::{Receiver, channel};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use futures::TryStreamExt;
 use k8s_openapi::api::core::v1::Node;
@@ -10,6 +10,7 @@ use kube::api::{ListParams, WatchEvent, WatchParams};
 use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
+use super::waiting::patience;
 use super::{Lab, must};
 
 pub struct Version<K> {
@@ -66,7 +67,7 @@ impl<K: Resource + Clone + Debug + DeserializeOwned> History<K> {
     /// The first version that satisfies `condition`, waiting for one if need be.
     #[track_caller]
     pub fn first(&mut self, what: &str, condition: impl Fn(&K) -> bool) -> &Version<K> {
-        let deadline = Instant::now() + Duration::from_secs(60);
+        let deadline = Instant::now() + patience();
         let mut found = self.versions.iter().position(|version| condition(&version.object));
         loop {
             if let Some(index) = found {
@@ -83,7 +84,7 @@ impl<K: Resource + Clone + Debug + DeserializeOwned> History<K> {
     #[track_caller]
     pub fn nth(&mut self, index: usize) -> &Version<K> {
         while self.versions.len() <= index {
-            self.versions.push(must(self.arrivals.recv_timeout(Duration::from_secs(60))));
+            self.versions.push(must(self.arrivals.recv_timeout(patience())));
         }
         &self.versions[index]
     }

@@ -49,6 +49,9 @@ pub const HOSTS: [&str; 3] = ["w1", "w2", "w3"];
 pub struct Lab {
     pub client: kube::Client,
     runtime: Runtime,
+    /// Events up to this resource version belong to earlier tests. They are not deleted, because the controller
+    /// counts a repeated Event on the object that it made the first time.
+    events_after: u64,
 }
 
 impl Lab {
@@ -66,7 +69,7 @@ impl Lab {
             config.proxy_url = None;
             anyhow::Ok(kube::Client::try_from(config)?)
         })?;
-        Ok(Self { client, runtime })
+        Ok(Self { client, runtime, events_after: 0 })
     }
 
     pub fn block_on<T>(&self, future: impl Future<Output = T>) -> T {

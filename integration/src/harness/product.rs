@@ -14,6 +14,7 @@ pub(super) const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/nodewri
 pub(super) const LEADER_LEASE: &str = "nodewright.leader";
 /// A label that no node has.
 pub(super) const NO_AGENTS: &str = "example.com/agents-stopped";
+const EVENTS: &str = "/api/v1/namespaces/default/events";
 const PODS: &str = "/api/v1/namespaces/nodewright/pods";
 
 impl Lab {
@@ -111,10 +112,14 @@ impl Lab {
 
     /// This test's Events about the cluster-scoped object `name`, each as `Reason: message`.
     pub fn events(&self, name: &str) -> Vec<String> {
-        let events =
-            self.list(&format!("/api/v1/namespaces/default/events?fieldSelector=involvedObject.name%3D{name}"));
+        let mut events = self.list(&format!("{EVENTS}?fieldSelector=involvedObject.name%3D{name}"));
+        events.retain(|event| version_of(event) > self.events_after);
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         events.iter().map(|event| format!("{}: {}", text(&event["reason"]), text(&event["message"]))).collect()
+    }
+
+    pub(super) fn latest_event(&self) -> u64 {
+        self.get(&format!("{EVENTS}?limit=1")).map_or(0, |list| version_of(&list))
     }
 
     /// Waits for an Event about `name` whose reason or message contains `text`, and returns it.
@@ -127,4 +132,8 @@ impl Lab {
 
 pub(super) fn is_serving(pod: &Value) -> bool {
     pod["metadata"]["deletionTimestamp"].is_null() && super::condition(pod, "Ready")["status"] == "True"
+}
+
+fn version_of(object: &Value) -> u64 {
+    object["metadata"]["resourceVersion"].as_str().and_then(|version| version.parse().ok()).unwrap_or_default()
 }

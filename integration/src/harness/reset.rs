@@ -74,8 +74,9 @@ impl Lab {
     pub fn test() -> Test {
         static TURN: Mutex<()> = Mutex::new(());
         let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-        let test = Test { lab: must(Lab::connect()), _turn: turn };
+        let mut test = Test { lab: must(Lab::connect()), _turn: turn };
         test.reset();
+        test.lab.events_after = test.latest_event();
         test
     }
 
@@ -89,6 +90,8 @@ impl Lab {
 
         let hosts: Vec<_> = Host::all().into_iter().map(Host::name).collect();
         hosts.iter().for_each(|host| self.revive(host));
+        // A first time here, since a test's taints may keep the controller from being scheduled.
+        hosts.iter().for_each(|host| self.edit_node(host, as_registered));
         if self.get(CONTROLLER).is_some_and(|controller| controller["spec"]["replicas"] != 1) {
             self.start_controller();
         }
@@ -108,7 +111,6 @@ impl Lab {
             self.on(host, CLEAN_HOST);
             self.edit_node(host, as_registered);
         }
-        self.delete("/api/v1/namespaces/default/events");
     }
 
     /// Deletes an object without waiting for its finalizers.

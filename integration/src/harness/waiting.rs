@@ -6,7 +6,13 @@ use super::{Lab, must};
 use crate::process::poll;
 
 /// Far longer than anything should take, so that a busy machine fails no test.
-const PATIENCE: Duration = Duration::from_secs(30);
+const PATIENCE: u64 = 30;
+
+/// `NODEWRIGHT_LAB_PATIENCE` shortens it, for someone who expects a test to fail.
+pub(super) fn patience() -> Duration {
+    let seconds = std::env::var("NODEWRIGHT_LAB_PATIENCE").ok().and_then(|seconds| seconds.parse().ok());
+    Duration::from_secs(seconds.unwrap_or(PATIENCE))
+}
 
 const DUMP: &str = r#"
 kubectl get nodes -o custom-columns='NAME:.metadata.name,CORDONED:.spec.unschedulable,TAINTS:.spec.taints[*].key,ANNOTATIONS:.metadata.annotations' | head -n 12
@@ -27,7 +33,7 @@ impl Lab {
     /// Waits until `probe` finds something, and returns it.
     #[track_caller]
     pub fn wait_for<T>(&self, what: &str, probe: impl FnMut() -> Option<T>) -> T {
-        self.wait_up_to(PATIENCE, what, probe)
+        self.wait_up_to(patience(), what, probe)
     }
 
     #[track_caller]

@@ -139,10 +139,10 @@ fn a_node_that_no_required_resource_selects_keeps_its_taint_and_an_event_says_so
 fn the_taint_is_a_setting_and_the_older_one_is_removed_too() {
     let lab = Lab::test();
     let custom = "startup-taint.cluster-autoscaler.kubernetes.io/nodewright";
-    lab.set_values(&[&format!("runtimeRequiredTaint={custom}=pending:NoSchedule")]);
     lab.untaint("w1", GATE);
     lab.taint("w1", &format!("{custom}=pending:NoSchedule"));
     lab.taint("w1", "skyhook.nvidia.com=runtime-required:NoSchedule");
+    lab.set_values(&[&format!("runtimeRequiredTaint={custom}=pending:NoSchedule")]);
     lab.apply_resource("base", on_nodes(&["w1"], required(script(HOLD))));
     lab.wait_held("w1");
     assert_eq!(lab.node("w1").taints().len(), 2);
@@ -154,8 +154,9 @@ fn the_taint_is_a_setting_and_the_older_one_is_removed_too() {
 #[test]
 fn new_nodes_are_tainted_once_if_the_resource_asks() {
     let lab = Lab::test();
-    lab.untaint("w1", GATE);
-    lab.untaint("w2", GATE);
+    for host in ["w1", "w2"] {
+        lab.untaint(host, GATE);
+    }
     lab.annotate("w2", "skyhook.nvidia.com/status_old", "complete");
     let mut history = lab.record_nodes();
     let spec = |package| on_nodes(&["w1", "w2"], with(required(package), json!({"autoTaintNewNodes": true})));
@@ -202,6 +203,7 @@ fn a_live_pool_that_we_taint_is_drained_and_rebooted_within_its_budget() {
     lab.apply_resource("base", on_nodes(&pool, with(required(interrupting("reboot", HOLD)), options)));
     let first =
         lab.wait_for("a node has started", || pool.iter().position(|it| lab.try_on(it, "test -e /lab/held").is_ok()));
+    pool.iter().for_each(|host| drop(lab.wait_node(host, "is gated", NodeFacts::is_gated)));
     for index in [first, 1 - first] {
         lab.wait_held(pool[index]);
         assert!(lab.find_pod(&format!("job-{}", pool[index])).is_none(), "the package started before the drain");

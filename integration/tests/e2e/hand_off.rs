@@ -1,6 +1,7 @@
 //! The hand-off and `cordon: true`: cordons that we make for someone else to lift.
 
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use nodewright_integration::*;
 
@@ -39,9 +40,11 @@ fn no_stored_version_is_open_whatever_others_write_meanwhile() {
         let rival = |host: &'static str| {
             scope.spawn(move || {
                 // Bounded, so that a failure in the main thread still ends the test.
-                let rounds = (0..20_000).take_while(|_| !stop.load(Ordering::Relaxed)).inspect(|round| {
+                let rounds = (0..500_i32).take_while(|_| !stop.load(Ordering::Relaxed)).inspect(|round| {
                     lab.taint(host, &format!("example.com/rival={round}:PreferNoSchedule"));
                     lab.label(host, "example.com/rival", &round.to_string());
+                    // Flat out at first, then with growing gaps: no conditional write gets past an endless stream.
+                    std::thread::sleep(Duration::from_micros(500) * round.unsigned_abs());
                 });
                 rounds.last().unwrap()
             })
