@@ -4,12 +4,18 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use nodewright_agent::plan::{Task, Work};
-use nodewright_api::{protocol::Slot, spec::Sequencing, status::State, time};
-use nodewright_controller::pod::PodView;
+use nodewright_api::{
+    protocol::Slot,
+    spec::Sequencing,
+    status::State,
+    time::{self, GoDuration},
+};
+use nodewright_controller::{catalog::Resource, pod::PodView};
 use serde_json::{Value, json};
 
 use crate::world::{Machine, Setup, World, Write};
 
+const IGNORE: &str = "nodewright.nvidia.com/ignore";
 const STORIES: u64 = 150;
 /// A package at this version fails on every other node.
 const BAD: &str = "9";
@@ -75,6 +81,21 @@ impl Story {
             spec["packages"]["fix"] = json!({"version": "1"});
         }
         self.setup.apply(&format!("r{index}"), spec, policy);
+    }
+
+    /// What people do beside editing packages. An edit of the resource ends its pause.
+    fn meddle(&mut self, index: usize) {
+        let resources = &mut self.setup.catalog.resources;
+        let resource = self.rng.usize(..resources.len());
+        let machine = &mut self.world.machines[index];
+        match self.rng.u8(..5) {
+            0 => resources[resource].paused ^= true,
+            1 => resources[resource].disabled ^= true,
+            2 => drop(machine.node.labels.insert(IGNORE.into(), self.rng.bool().to_string())),
+            // Once a stage or an interrupt is under way, an uncordon comes too late to stop it.
+            3 if machine.tasks.is_empty() => machine.admin_sets_cordon(!machine.node.cordoned),
+            _ => machine.grant = None,
+        }
     }
 
     /// One event on one node, or admission. False if there was nothing to do.
@@ -160,7 +181,8 @@ impl Story {
         for task in machine.tasks.iter().filter(|task| !before.contains(task)) {
             let Task::Host(Work::Stage(job)) = task else { continue };
             let resources = &self.setup.catalog.resources;
-            for earlier in resources.iter().take_while(|it| it.name != job.resource) {
+            let granted = |it: &&Resource| machine.planner.grant.assignment(&it.uid).is_some() || !self.edited;
+            for earlier in resources.iter().take_while(|it| it.name != job.resource).filter(granted) {
                 let is_empty = earlier.revisions.values().any(|it| it.packages == 0);
                 let done = |machine: &Machine| {
                     !earlier.selects(&machine.node) || is_empty || is_complete(machine, &earlier.name)
@@ -201,9 +223,10 @@ impl Story {
 fn budgets_and_order_hold_and_every_rollout_that_can_finish_does() {
     for seed in 0..STORIES {
         let mut rng = Rng::with_seed(seed);
-        let (setup, nodes) = (Setup::default(), rng.usize(1..7));
+        let (mut setup, nodes) = (Setup::default(), rng.usize(1..7));
         let pacings: Vec<_> = (0..rng.usize(1..4)).map(|_| pacing(&mut rng)).collect();
         let (resources, world) = (pacings.len(), World::new(nodes, &setup));
+        setup.settings.disruption_backoff = GoDuration(Duration::ZERO);
         let mut story = Story { seed, rng, setup, world, pacings, edited: false, mended: false };
         (0..resources).for_each(|index| story.edit(index, true));
 
@@ -223,12 +246,17 @@ fn budgets_and_order_hold_and_every_rollout_that_can_finish_does() {
                     machine.pod = Some(PodView { shielded_until, ..PodView::default() });
                 }
                 30..50 => story.pass_time(),
+                50..56 if edits => {
+                    story.edited = true;
+                    story.meddle(index);
+                }
                 draw => drop(story.event(index, draw as usize % 5)),
             }
         }
 
         (story.edited, story.mended) = (true, true);
         (0..resources).for_each(|index| story.edit(index, false));
+        story.world.machines.iter_mut().for_each(|machine| drop(machine.node.labels.remove(IGNORE)));
         let mut events = 0;
         for _ in 0..4 {
             story.pass_time();
@@ -248,7 +276,9 @@ fn budgets_and_order_hold_and_every_rollout_that_can_finish_does() {
         }
         assert!(story.world.slots.slots.is_empty(), "seed {seed}: {:?}", story.world.slots);
         assert!(
-            story.world.machines.iter().all(|it| it.is_schedulable() && it.node.annotations.is_empty()),
+            story.world.machines.iter().all(|it| it.node.cordoned == it.admin_cordon
+                && it.node.taints.is_empty()
+                && it.node.annotations.is_empty()),
             "seed {seed}"
         );
     }

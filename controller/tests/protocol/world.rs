@@ -246,7 +246,8 @@ impl Machine {
     }
 
     pub fn deliver_grant(&mut self, setup: &Setup, now: Timestamp) {
-        self.grant.clone().into_iter().for_each(|grant| self.planner.receive(grant));
+        self.planner
+            .receive(self.grant.clone().unwrap_or(Grant { node_uid: self.node.uid.clone(), ..Grant::default() }));
         self.step(setup, now, false);
     }
 
