@@ -34,7 +34,7 @@ fn sysctl_sets_and_persists_values_and_puts_back_the_old_ones() {
     let settings = "\u{feff}# tuned\r\nnet.core.somaxconn=0x1234\r\nnet/ipv4/ip_local_port_range = 20000  60000\r\n-net.no.such = 1";
     scene.install(built_in("sysctl", json!({"a.conf": settings})));
     assert_eq!(live(), "4660 20000 60000");
-    scene.sh(&format!("sysctl -w net.core.somaxconn=1; sysctl -p {file}"));
+    scene.sh(&format!("sysctl -w net.core.somaxconn=1; sysctl --ignore -p {file}"));
     assert_eq!(live(), "4660 20000 60000");
 
     for (settings, cause) in [

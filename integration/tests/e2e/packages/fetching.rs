@@ -135,7 +135,7 @@ fn each_failure_has_its_own_reason_and_comes_before_any_cordon() {
             let message = condition(resource, "ImagePullFailed")["message"].to_string();
             message.contains(&image) && message.contains(words)
         });
-        assert!(reasons.insert(condition(&resource, "ImagePullFailed")["reason"].to_string()), "{reasons:?}");
+        assert!(reasons.insert(resource["status"]["nodeDetails"][0]["reason"].to_string()), "{reasons:?}");
         let node = scene.node(NODE);
         assert!(!node.is_cordoned() && node.spec.unwrap().taints.unwrap_or_default().is_empty());
     }

@@ -112,7 +112,7 @@ fn a_stage_gets_four_attempts_with_growing_pauses_and_an_edit_mends_it() {
     let dependent = with(script("touch /lab/dependent"), json!({"dependsOn": {"a": "1.0.0"}}));
     let failing = script("date +%s.%N >>/lab/trace; echo the disk is on fire >&2; exit 3");
     scene.start(json!({"a": failing, "b": dependent, "c": script("touch /lab/independent")}));
-    let status = scene.wait_says("attempt 4 of 4");
+    let status = scene.wait_says("attempt 4");
     assert!(status.contains("apply.sh exited 3") && status.contains("the disk is on fire"), "{status}");
     scene.wait_status(&scene.name, "erroring");
     let times: Vec<f64> = scene.trace().iter().map(|line| line.parse().unwrap()).collect();

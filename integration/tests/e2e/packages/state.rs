@@ -20,14 +20,18 @@ fn a_restarted_agent_with_no_report_repeats_nothing() {
 #[test]
 fn a_damaged_state_file_is_set_aside_and_reported_and_its_packages_run_again() {
     let scene = Scene::new();
-    scene.afterwards(&format!("rm -f {HOME}/*damaged*"));
+    scene.afterwards(&format!("rm -f {HOME}/state.json.damaged"));
     scene.install(json!({"a": script("echo ran >>/lab/trace")}));
     let damaged = scene.sh(&format!("truncate -s 40 {HOME}/state.json; cat {HOME}/state.json"));
     scene.restart_agent(NODE);
     scene.wait("the package has run again", || scene.lines(NODE, "/lab/trace") == ["ran", "ran"]);
-    scene.wait_event(NODE, "damaged");
+    scene.wait_says("state.json.damaged");
     scene.wait_complete();
-    assert_eq!(scene.sh(&format!("cat {HOME}/*damaged*")), damaged);
+    assert_eq!(scene.sh(&format!("cat {HOME}/state.json.damaged")), damaged);
+
+    scene.sh(&format!("rm {HOME}/state.json.damaged"));
+    scene.restart_agent(NODE);
+    scene.wait_resource(&scene.name, "has dropped the warning", |it| !it["status"].to_string().contains("damaged"));
 }
 
 #[test]
