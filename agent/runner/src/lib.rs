@@ -3,6 +3,7 @@
 //! It reads a [`Job`] from its standard input. Its standard output is a locked file, which it unlocks once the
 //! [`Outcome`] is written: waiting for that lock is how any agent, the first or a later one, waits for the step.
 
+mod cgroups;
 pub mod durable;
 pub mod journal;
 mod output;
@@ -14,7 +15,7 @@ use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-pub use crate::supervise::run;
+pub use crate::{supervise::run, sys::resolve_names_without_plugins};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Job {

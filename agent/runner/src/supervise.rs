@@ -20,7 +20,7 @@ use nix::{
     unistd::Pid,
 };
 
-use crate::{Exit, Job, Outcome, durable, output::Output, processes, sys};
+use crate::{Exit, Job, Outcome, cgroups, durable, output::Output, processes, sys};
 
 /// How long to keep killing a tree. A process stuck in the kernel dies only when it comes out.
 const KILL_PATIENCE: Duration = Duration::from_secs(10);
@@ -29,6 +29,7 @@ const KILL_ROUND: Duration = Duration::from_millis(100);
 
 pub fn run(job: &Job) -> anyhow::Result<()> {
     let started = Instant::now();
+    cgroups::leave_pod();
     // Orphans become our children, so that no process of the step can leave its tree.
     prctl::set_child_subreaper(true)?;
     // A stopping scope signals the step as well; we stay to record how it ended.

@@ -1,4 +1,4 @@
-//! The process attributes that a step starts with. All of the product's `unsafe` is here.
+//! Process attributes: those that a step starts with, and the agent's resolver. All of the product's `unsafe` is here.
 #![allow(unsafe_code)]
 
 use std::{
@@ -55,4 +55,17 @@ fn runtime_limits() -> Vec<(u32, libc::rlimit)> {
     };
     // The kernel refuses the first number past the last kind of limit.
     (0..).map_while(read).collect()
+}
+
+/// Makes host names resolve through `/etc/hosts` and DNS alone. Our glibc is static, yet it would load the plug-ins that
+/// the host's `nsswitch.conf` names (`myhostname`, `resolve`), and those are built for another glibc and can crash it.
+pub fn resolve_names_without_plugins() {
+    #[cfg(target_env = "gnu")]
+    {
+        unsafe extern "C" {
+            fn __nss_configure_lookup(database: *const libc::c_char, services: *const libc::c_char) -> libc::c_int;
+        }
+        // SAFETY: this is the signature in <nss.h>, and both strings are NUL-terminated and live for ever.
+        unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };
+    }
 }

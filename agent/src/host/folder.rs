@@ -101,9 +101,8 @@ pub fn lay_out(root: &Path, job: &Job, image: Option<&Image>, node: &Node) -> io
     let origin = job.record.spec().origin();
     let digest =
         if let Origin::Builtin(_) = origin { Some("builtin") } else { image.map(|image| image.digest.as_str()) };
-    if let Some(stamp) =
-        digest.map(|digest| Stamp::of(job, digest)).filter(|new| old.is_none_or(|(_, old)| old != *new))
-    {
+    let new = digest.map(|digest| Stamp::of(job, digest)).filter(|new| old.is_none_or(|(_, old)| old != *new));
+    if new.is_some() {
         Stamp::of(job, "").write(&folder)?;
         for stale in ["configmaps", "root_dir", "skyhook_dir"] {
             remove_tree(&folder.join(stale))?;
@@ -120,10 +119,21 @@ pub fn lay_out(root: &Path, job: &Job, image: Option<&Image>, node: &Node) -> io
             fs::rename(folder.join("configmaps"), own_config_files(&folder))?;
         }
         make_steps_runnable(&folder).map_err(io::Error::other)?;
-        stamp.write(&folder)?;
     }
     write_config(&folder, job)?;
-    write_metadata(&folder, job, node)
+    write_metadata(&folder, job, node)?;
+    // After a power cut the stamp is trusted, and a run that had begun goes on with the files as it finds them.
+    // Unsynced, they could be empty, and an empty script succeeds.
+    if new.is_some() || has_steps(&folder, job) {
+        nix::unistd::syncfs(File::open(&folder)?)?;
+    }
+    new.map_or(Ok(()), |stamp| stamp.write(&folder))
+}
+
+fn has_steps(folder: &Path, job: &Job) -> bool {
+    // A mode with steps always has a check.
+    let checks = job.record.stage().map(|stage| format!("{}-check", stage.as_str()));
+    checks.is_some_and(|mode| Manifest::read(folder).is_ok_and(|manifest| !manifest.steps(&mode).is_empty()))
 }
 
 pub fn is_folder(path: &Path) -> bool {

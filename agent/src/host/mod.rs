@@ -61,6 +61,7 @@ type Mirrors = BTreeMap<String, Vec<String>>;
 
 /// Moves this process into the namespaces of the host's PID 1. It must still have one thread.
 pub fn enter() -> anyhow::Result<()> {
+    nodewright_runner::resolve_names_without_plugins();
     // The mount namespace goes last: it changes what the paths mean.
     for name in ["cgroup", "ipc", "uts", "net", "mnt"] {
         let enter = || anyhow::Ok(setns(File::open(format!("/proc/1/ns/{name}"))?, CloneFlags::empty())?);

@@ -213,6 +213,20 @@ fn the_kubelets_credential_provider_opens_a_private_registry() {
 }
 
 #[test]
+fn a_registrys_name_resolves_without_the_hosts_name_service_plugins() {
+    let scene = Scene::new();
+    scene.afterwards("cp /lab/hosts /lab/nsswitch.conf /etc");
+    let (address, port) = REGISTRY.split_once(':').unwrap();
+    scene.sh(&format!(
+        "cp /etc/hosts /etc/nsswitch.conf /lab; echo {address} named.test >>/etc/hosts
+         echo 'hosts: myhostname [!SUCCESS=return] files' >/etc/nsswitch.conf"
+    ));
+    configure_registry(&scene, "named.test", &format!("server = 'http://named.test:{port}'"));
+    scene.install(json!({"a": package_at(&scene, "named.test")}));
+    assert_eq!(scene.trace(), ["fetched"]);
+}
+
+#[test]
 fn the_runtimes_proxy_is_used() {
     let scene = Scene::new();
     let proxy = front::serve(None, |head| (!head.starts_with("GET http://behind-proxy.test/")).then_some((502, "")));
