@@ -119,7 +119,7 @@ impl Tally {
         now: Timestamp,
     ) -> bool {
         let old = self.nodes.get(uid);
-        let purpose = |seat: &Seat| seat.want.as_ref().map(|want| want.purpose.clone());
+        let purpose = |seat: &Seat| seat.want.as_ref().map(|want| want.purpose.clone()).or(seat.deferred.clone());
         let queued = old.filter(|old| purpose(&old.seat) == purpose(&seat)).map_or(now, |old| old.queued);
         let standings = standings.into_iter().map(|(resource, new)| {
             let same = |(old, _): &&(Standing, Timestamp)| {

@@ -24,6 +24,8 @@ const SLOT_LIMIT: usize = 600;
 pub struct Seat {
     pub name: String,
     pub want: Option<Want>,
+    /// What it will want once a window opens. It keeps its place in the queue meanwhile.
+    pub deferred: Option<Purpose>,
     /// The ticket for its next slot.
     pub ticket: u64,
     /// Both its Node and its grant record this ticket as closed, so no write under it can still succeed.
@@ -214,6 +216,8 @@ impl Desk<'_> {
             }
             *self.starved.entry(pool.clone()).or_default() |= want.busy.is_some();
             if want.disrupt && looked_at < 2 * ceiling {
+                // It has waited longer than those behind it, which must not pass it while its pods are being listed.
+                taken += usize::from(fits && old.is_none());
                 let is_next = want.busy.is_some() && next_in_line < ceiling;
                 (looked_at, next_in_line) = (looked_at + 1, next_in_line + usize::from(is_next));
                 self.nominations.insert((*uid).clone(), if is_next { Nomination::Next } else { Nomination::Look });

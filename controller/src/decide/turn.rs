@@ -140,6 +140,7 @@ impl<'a> Pass<'a> {
             if !window.open {
                 let when = window.until.map_or("no window ever opens".into(), |at| format!("the next opens at {at}"));
                 self.turn = Some(Verdict::new(State::Waiting, "OutsideWindow", format!("waits for a window: {when}")));
+                self.seat.deferred = Some(Purpose::Revision(due.clone()));
                 disrupt = false;
             }
         }
