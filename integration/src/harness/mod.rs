@@ -10,6 +10,7 @@
 //! ```
 
 mod audit;
+mod fleet;
 mod history;
 mod hosts;
 mod images;
@@ -31,6 +32,7 @@ use serde_json::Value;
 use tokio::runtime::Runtime;
 
 pub use self::audit::{AuditLog, Call};
+pub use self::fleet::{Act, Fleet, POOL, Step};
 pub use self::history::{History, Version};
 pub use self::images::package_layer;
 pub use self::nodes::{GATE, NodeFacts};

@@ -147,6 +147,16 @@ impl Lab {
         self.patch(&format!("/api/v1/nodes/{name}"), json!({"metadata": {"annotations": {key: value}}}));
     }
 
+    /// Sets one condition of a Node, as node-problem-detector would.
+    #[track_caller]
+    pub fn set_condition(&self, name: &str, kind: &str, status: &str) {
+        let now = format!("{:.0}", jiff::Timestamp::now());
+        let condition = json!({"type": kind, "status": status, "lastTransitionTime": now});
+        let patch = kube::api::Patch::Strategic(json!({"status": {"conditions": [condition]}}));
+        let nodes = kube::Api::<Node>::all(self.client.clone());
+        must(self.block_on(nodes.patch_status(name, &Default::default(), &patch)));
+    }
+
     /// Creates a gated Node with no host behind it. `extra` are labels beyond its name and operating system.
     pub fn create_bare_node(&self, name: &str, extra: &[(&str, &str)]) {
         let mut labels = json!({"kubernetes.io/hostname": name, "kubernetes.io/os": "linux"});

@@ -7,6 +7,7 @@ mod hand_off;
 mod joining;
 mod manifests;
 mod packages;
+mod rollout;
 mod selection;
 mod skyhook;
 mod status;
