@@ -6,11 +6,16 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use crate::layout::state;
+use crate::layout::{home, state};
 use crate::process::poll;
+use crate::registry::sha256;
 
 const MOUNT: &str = "/sys/fs/cgroup";
-const NAME: &str = "nodewright-lab";
+
+/// It depends on the lab's home, so that moving the home cannot make two labs share a host's cgroup.
+fn root_name() -> String {
+    format!("nodewright-lab-{:.8}", sha256(home().as_os_str().as_encoded_bytes()))
+}
 
 fn is_v2_only() -> bool {
     Path::new(MOUNT).join("cgroup.controllers").exists()
@@ -20,7 +25,7 @@ fn is_v2_only() -> bool {
 pub fn create() -> Result<()> {
     let roots = if is_v2_only() {
         // A v2 cgroup that holds processes cannot hand controllers down, so the caller's own will not do.
-        let root = Path::new(MOUNT).join(NAME);
+        let root = Path::new(MOUNT).join(root_name());
         fs::create_dir_all(&root)?;
         delegate(Path::new(MOUNT))?;
         delegate(&root)?;
@@ -39,7 +44,7 @@ fn below_caller(memberships: &str) -> Vec<PathBuf> {
     let root = |line: &str| {
         let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
         let hierarchy = if controllers.is_empty() { "unified" } else { controllers.trim_start_matches("name=") };
-        Some(Path::new(MOUNT).join(hierarchy).join(path.trim_start_matches('/')).join(NAME))
+        Some(Path::new(MOUNT).join(hierarchy).join(path.trim_start_matches('/')).join(root_name()))
     };
     memberships.lines().filter_map(root).collect()
 }
@@ -108,6 +113,6 @@ mod tests {
     fn the_lab_nests_below_its_caller_in_every_hierarchy() {
         let roots = below_caller("3:name=systemd:/user.slice\n2:cpu,cpuacct:/\n0::/a:b\n");
         let expected = ["systemd/user.slice", "cpu,cpuacct", "unified/a:b"];
-        assert_eq!(roots, expected.map(|path| Path::new(MOUNT).join(path).join(NAME)));
+        assert_eq!(roots, expected.map(|path| Path::new(MOUNT).join(path).join(root_name())));
     }
 }

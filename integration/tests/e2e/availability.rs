@@ -98,6 +98,7 @@ fn a_fleet_that_is_converged_or_blocked_causes_no_writes() {
     lab.wait_resource("base", "has settled", |base| {
         base["status"]["nodeStatus"] == json!({"w1": "complete", "w2": "complete", "w3": "blocked"})
     });
+    lab.wait_node_status("w3", "base", "blocked");
     lab.wait_until_quiet(Duration::from_secs(1));
 
     // Longer than the period at which a working agent renews its report, with changes that are none of our business.

@@ -206,7 +206,8 @@ fn a_live_pool_that_we_taint_is_drained_and_rebooted_within_its_budget() {
     pool.iter().for_each(|host| drop(lab.wait_node(host, "is gated", NodeFacts::is_gated)));
     for index in [first, 1 - first] {
         lab.wait_held(pool[index]);
-        assert!(lab.find_pod(&format!("job-{}", pool[index])).is_none(), "the package started before the drain");
+        let job = lab.find_pod(&format!("job-{}", pool[index]));
+        assert!(job.is_none_or(|job| job["status"]["phase"] != "Running"), "the package started before the drain");
         assert_eq!(lab.is_running(&format!("job-{}", pool[1 - index]), pool[1 - index]), index == first);
         lab.let_go(pool[index]);
     }

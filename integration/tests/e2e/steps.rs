@@ -57,12 +57,12 @@ fn a_step_runs_in_the_hosts_namespaces_and_a_scope_of_its_own() {
 #[test]
 fn output_reaches_the_hosts_journal_with_its_fields() {
     let lab = Lab::test();
-    let cursor = lab.on("w1", "journalctl -n 1 -o cat --show-cursor | sed -n 's/^-- cursor: //p'");
-    let package = lab.push_package("talker", "1.0.0", &[("apply", "echo on stdout; echo on stderr >&2")]);
-    lab.apply_resource("base", on_nodes(&["w1"], required(package)));
-    for line in ["on stdout", "on stderr"] {
-        let entry =
-            lab.wait_on("w1", &format!("journalctl -o json --after-cursor='{cursor}' MESSAGE='{line}' | grep MESSAGE"));
+    let talk = "echo $SKYHOOK_RESOURCE_ID on stdout; echo $SKYHOOK_RESOURCE_ID on stderr >&2";
+    lab.apply_resource("base", on_nodes(&["w1"], required(lab.push_package("talker", "1.0.0", &[("apply", talk)]))));
+    let uid = lab.resource("base")["metadata"]["uid"].as_str().unwrap().to_owned();
+    for stream in ["stdout", "stderr"] {
+        let line = format!("base-{uid}-1_setup_1.0.0 on {stream}");
+        let entry = lab.wait_on("w1", &format!("journalctl -o json MESSAGE='{line}' | grep MESSAGE"));
         let entry: Value = serde_json::from_str(&entry).unwrap();
         let field = |name: &str| entry[format!("NODEWRIGHT_{name}")].as_str().unwrap_or_default();
         assert_eq!(entry["SYSLOG_IDENTIFIER"], "nodewright");
