@@ -13,7 +13,8 @@ fn every_built_ins_example_is_accepted() {
     let scene = Scene::new();
     let each = "for dir in ../host-scripts/[a-z]*/; do cat ../daemonset/examples/$(basename $dir).yaml; echo ---; done";
     let accepted = scene.try_sh(&format!("{each} | kubectl apply --dry-run=server --warnings-as-errors -f -")).unwrap();
-    assert_eq!(accepted.lines().count(), 7);
+    let built_ins = scene.try_sh("ls -d ../host-scripts/[a-z]*/").unwrap();
+    assert_eq!(accepted.lines().count(), built_ins.lines().count());
 }
 
 #[test]
