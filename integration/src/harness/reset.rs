@@ -129,6 +129,8 @@ impl Lab {
         must(must(Host::named(host)).power_on());
         self.wait_on(host, UNDO);
         if self.find_node(host).is_none() {
+            // A host that has only just been powered on cannot restart a unit yet.
+            self.wait_on(host, "systemctl is-active kubelet");
             self.rejoin(host);
         }
         self.wait_booted(host);
