@@ -256,7 +256,9 @@ impl Pass<'_> {
             unheard: self.facts.report.is_none_or(|report| matches!(report, Err(Unreadable::Corrupt(_)))),
         };
         let has_content = !grant.assignments.is_empty() || !grant.forget.is_empty() || grant.closed > 0;
-        let needed = has_content || self.old.cycle.is_some() || self.facts.grant.is_some();
+        // An agent that outlives its Node learns of the next one only from a grant, and gets no slot until it reports.
+        let awaited = self.report.is_none() && lanes.iter().any(|lane| !lane.is_done());
+        let needed = has_content || awaited || self.old.cycle.is_some() || self.facts.grant.is_some();
         (needed.then_some(grant), values)
     }
 
