@@ -25,8 +25,7 @@ impl LinuxHost {
         let Interrupting { run, resource, packages, interrupt, .. } = interrupting;
         let mut commands = Vec::new();
         if interrupt.kind == InterruptKind::RestartAllServices {
-            // What Debian's `service procps force-reload` does, on any distribution. A key that this kernel lacks
-            // is no reason to fail.
+            // What Debian's `service procps force-reload` does, on any distribution.
             commands.push(vec!["sysctl", "--quiet", "--ignore", "--system"]);
         }
         if interrupt.kind == InterruptKind::Reboot {
@@ -79,7 +78,10 @@ impl LinuxHost {
                 .as_ref()
                 .map_or_else(|it| it.reason == FailureReason::StepLost, |it| matches!(it.exit, Exit::Signal(_)));
             if !(killed && words.last() == Some(&"reboot")) {
-                judge(&fields.step, &outcome?, &[0])
+                // sysctl sets every key that it can, and exits 1 if the kernel refused any, in whoever's file. That
+                // does not stop a boot either.
+                let accepted: &[_] = if words[0] == "sysctl" { &[0, 1] } else { &[0] };
+                judge(&fields.step, &outcome?, accepted)
                     .map_err(|it| Failure { reason: FailureReason::InterruptFailed, ..it })?;
             }
         }
