@@ -47,7 +47,10 @@ impl PodView {
     /// `None` for a pod that has finished. `home` is our own namespace.
     pub fn new(pod: Pod, home: &str) -> Option<Self> {
         let (meta, spec, status) = (pod.metadata, pod.spec.unwrap_or_default(), pod.status.unwrap_or_default());
-        if matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")) {
+        // An evicted pod reaches its last phase while its volumes are still mounted. The kubelet sets the grace period
+        // to zero when it has finished with the pod; only a finalizer keeps the object after that.
+        let tearing_down = meta.deletion_grace_period_seconds.is_some_and(|seconds| seconds > 0);
+        if matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")) && !tearing_down {
             return None;
         }
         let (labels, annotations) = (meta.labels.unwrap_or_default(), meta.annotations.unwrap_or_default());
