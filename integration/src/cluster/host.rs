@@ -70,11 +70,6 @@ impl Host {
         self.power().is_ok_and(|power| power.try_lock_shared().is_err())
     }
 
-    /// Whether the kubelet has ever run a pod from this disk.
-    pub(super) fn has_registered(self) -> bool {
-        fs::read_dir(self.disk().join("kubelet/pods")).is_ok_and(|mut pods| pods.next().is_some())
-    }
-
     /// The host's systemd, as this machine numbers it. There is none while it is off, or between two boots.
     pub fn pid(self) -> Option<i32> {
         let is_init = |pid: &i32| {

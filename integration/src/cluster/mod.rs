@@ -38,22 +38,18 @@ pub fn up(hosts: u8) -> Result<Lab> {
     let logs = || format!("see the logs in {}", state("log").display());
     poll("the API server is ready", START_TIMEOUT, || lab.get_text("/readyz").ok()).with_context(logs)?;
     base_images::publish(&lab)?;
-    for number in 1..=hosts {
-        Host::numbered(number).power_on()?;
-    }
-    for host in Host::all() {
-        host.power_on()?;
+    for host in (1..=hosts.max(Host::all().len() as u8)).map(Host::numbered) {
+        if !host.is_on() {
+            host.power_on()?;
+        } else if lab.find_node(&host.name()).is_none() {
+            // A kubelet registers only as it starts. A host that is still booting refuses, and is about to start it.
+            let _ = host.restart_kubelet();
+        }
     }
     let ready = || {
         lab.get("/api/v1/namespaces/default/serviceaccounts/default")?;
         Host::all().iter().all(|host| lab.find_node(&host.name()).is_some_and(|node| node.is_ready())).then_some(())
     };
-    for host in Host::all() {
-        // A kubelet registers only as it starts.
-        if lab.find_node(&host.name()).is_none() && host.has_registered() {
-            host.restart_kubelet()?;
-        }
-    }
     poll("every node is Ready", START_TIMEOUT, ready).with_context(logs)?;
     Ok(lab)
 }

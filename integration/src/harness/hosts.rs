@@ -82,7 +82,10 @@ impl Lab {
 
     /// Makes a running host whose Node was deleted register again, with the disk that it has.
     pub fn rejoin(&self, node: &str) {
-        must(must(Host::named(node)).restart_kubelet());
+        // A host that has only just been powered on cannot be asked yet.
+        self.wait(&format!("the kubelet of {node} has restarted"), || {
+            must(Host::named(node)).restart_kubelet().is_ok()
+        });
         self.wait_booted(node);
     }
 
