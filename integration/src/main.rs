@@ -25,7 +25,7 @@ enum Cli {
     /// Set everything up, tell the story of a node's hand-off and of two reboots, and clean up
     Demo,
     /// Print each figure beside its baselines
-    Bench { name: Option<bench::Case> },
+    Bench { name: Vec<bench::Case> },
     /// Set everything up and run every test, or only the end-to-end tests whose names contain a FILTER
     Test { filter: Vec<String> },
     /// Start the cluster, install this checkout's build and wait for it
@@ -84,7 +84,7 @@ fn main() -> ExitCode {
 fn run(cli: Cli) -> Result<ExitCode> {
     match cli {
         Cli::Demo => with_lab(|lab, _| demo::run(lab))?,
-        Cli::Bench { name } => with_lab(|lab, _| bench::run(lab, name))?,
+        Cli::Bench { name } => with_lab(|lab, _| bench::run(lab, &name))?,
         Cli::Test { filter } => suite::run(&filter)?,
         Cli::Up { nodes } => {
             let _lock = Lock::acquire()?;

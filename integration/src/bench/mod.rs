@@ -12,11 +12,12 @@ use clap::ValueEnum;
 use kube::ResourceExt;
 use nodewright_integration::{Call, Lab, NodeFacts, Value, json, manifest, on_nodes};
 
-const RUNS: usize = 7;
+const RUNS: usize = 5;
 /// Without a write for this long, a run has made all of its writes.
 const QUIET: Duration = Duration::from_millis(1500);
-/// A unit that every host has, and that restarts at once.
-const SERVICE: &str = "systemd-update-utmp-runlevel.service";
+const SERVICE: &str = "bench.service";
+/// It restarts at once, and as often as it is asked to.
+const SERVICE_UNIT: &str = "[Unit]\nStartLimitIntervalSec=0\n[Service]\nExecStart=sleep infinity";
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Case {
@@ -72,9 +73,9 @@ impl Case {
     }
 }
 
-pub fn run(lab: &Lab, only: Option<Case>) -> Result<()> {
+pub fn run(lab: &Lab, only: &[Case]) -> Result<()> {
     let [host, _] = lab.spare_hosts();
-    let wanted = |case: &Case| only.is_none_or(|only| only == *case);
+    let wanted = |case: &Case| only.is_empty() || only.contains(case);
     let cases: Vec<_> = [Case::Gate, Case::Chain, Case::Service].into_iter().filter(wanted).collect();
     let load = std::fs::read_to_string("/proc/loadavg")?;
     let cores = std::thread::available_parallelism()?;
@@ -84,6 +85,7 @@ pub fn run(lab: &Lab, only: Option<Case>) -> Result<()> {
     );
 
     if let Some(pods) = cases.iter().map(|case| case.pods()).max() {
+        lab.on(host, &format!("echo '{SERVICE_UNIT}' > /run/systemd/system/{SERVICE}; systemctl daemon-reload"));
         let pod_chains = baselines::pod_chains(lab, host, pods);
         for case in cases {
             let spec = case.spec(lab, host);
