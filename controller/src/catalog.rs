@@ -76,6 +76,8 @@ pub struct Summary {
     pub packages: usize,
     /// Some package can ask for a disruption.
     pub interrupts: bool,
+    /// The versions of the packages whose installation ends in an interrupt.
+    pub interrupting: BTreeMap<String, String>,
     pub values: BTreeSet<ValueRef>,
 }
 
@@ -83,7 +85,10 @@ impl Summary {
     pub fn of(revision: &Revision, generation: i64) -> Self {
         let mut specs = revision.packages.values().map(|pinned| &pinned.spec);
         let interrupts = specs.any(|spec| spec.interrupt.is_some() || !spec.config_interrupts.is_empty());
-        Self { generation, packages: revision.packages.len(), interrupts, values: revision.value_refs() }
+        let interrupting =
+            revision.packages.iter().filter(|(_, it)| it.spec.interrupt.is_some() && !it.spec.wants_uninstall());
+        let interrupting = interrupting.map(|(key, it)| (key.clone(), it.spec.version.clone())).collect();
+        Self { generation, packages: revision.packages.len(), interrupts, interrupting, values: revision.value_refs() }
     }
 }
 

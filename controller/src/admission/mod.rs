@@ -41,6 +41,8 @@ pub struct Seat {
 pub struct Want {
     pub purpose: Purpose,
     pub disrupt: bool,
+    /// The slot will take it down, even if it wants one only to work as yet.
+    pub near: bool,
     /// It runs protected pods; `None` until its pods have been looked at.
     pub busy: Option<bool>,
     /// It is down and cannot be given back as it is.
@@ -215,7 +217,7 @@ impl Desk<'_> {
                 continue;
             }
             *self.starved.entry(pool.clone()).or_default() |= want.busy.is_some();
-            if want.disrupt && looked_at < 2 * ceiling {
+            if want.near && looked_at < 2 * ceiling {
                 // It has waited longer than those behind it, which must not pass it while its pods are being listed.
                 taken += usize::from(fits && old.is_none());
                 let is_next = want.busy.is_some() && next_in_line < ceiling;

@@ -3,7 +3,7 @@
 use nodewright_api::{
     ledger::{Claim, Mark, SetbackCause, candidate_taint},
     protocol::{Progress, Purpose, Scope},
-    spec::opening,
+    spec::{Opening, opening},
     status::State,
 };
 
@@ -21,6 +21,8 @@ pub(super) struct Need<'a> {
     pub resource: Option<&'a Resource>,
     /// The node should be down for it.
     pub disrupt: bool,
+    /// It should be down for it, now or as soon as it has been admitted to the work.
+    pub near: bool,
     /// The permit that the agent waits for.
     pub ask: Option<Scope>,
     pub exempt: bool,
@@ -55,7 +57,7 @@ impl<'a> Pass<'a> {
             Nomination::Pending => self.old.claims.contains_key(&Claim::Candidate),
             nomination => nomination == Nomination::Next,
         };
-        if next_in_line && queues.is_some_and(|need| need.disrupt) && self.wanted.ledger.cycle.is_none() {
+        if next_in_line && queues.is_some_and(|need| need.near) && self.wanted.ledger.cycle.is_none() {
             self.claim(Claim::Candidate, [Mark::Taint(candidate_taint())]);
         }
 
@@ -79,7 +81,13 @@ impl<'a> Pass<'a> {
             }
         }
 
-        self.seat.want = queues.map(|need| Want { purpose: need.purpose.clone(), disrupt: need.disrupt, busy, pinned });
+        self.seat.want = queues.map(|need| Want {
+            purpose: need.purpose.clone(),
+            disrupt: need.disrupt,
+            near: need.near,
+            busy,
+            pinned,
+        });
         self.seat.closed = self.old.closed.min(self.grant.map_or(0, |grant| grant.closed));
         self.seat.ticket = self.closed.saturating_add(1);
         self.seat.down = self.old.cycle.as_ref().filter(|it| !it.exempt).map(|it| (it.ticket, it.purpose.clone()));
@@ -135,8 +143,7 @@ impl<'a> Pass<'a> {
         let permit = self.old.cycle.as_ref().and_then(|cycle| cycle.permit.as_ref());
         let in_flight = permit.and_then(|it| it.revision.as_ref()).is_some_and(|it| it.belongs_to(&resource.uid));
         if disrupt && !in_flight && !resource.spec.windows.is_empty() && !self.has_nothing_to_interrupt(resource) {
-            let window = opening(&resource.spec.windows, self.facts.now);
-            window.until.into_iter().for_each(|until| self.wake_at(until));
+            let window = self.window(resource);
             if !window.open {
                 let when = window.until.map_or("no window ever opens".into(), |at| format!("the next opens at {at}"));
                 self.turn = Some(Verdict::new(State::Waiting, "OutsideWindow", format!("waits for a window: {when}")));
@@ -144,13 +151,28 @@ impl<'a> Pass<'a> {
                 disrupt = false;
             }
         }
+        // A paced node hears of the revision only with its slot, too late for its agent to say what is coming.
+        let version = |key: &String| Some(&lane.said?.packages.get(key)?.version);
+        let mut interrupting = resource.revisions.get(&due).into_iter().flat_map(|it| &it.interrupting);
+        let foreseen = lane.current().is_none()
+            && !resource.deleting
+            && interrupting.any(|(key, wanted)| version(key) != Some(wanted));
+        let near = disrupt || (foreseen && lane.needs_slot() && self.window(resource).open);
         let need =
-            Need { purpose: Purpose::Revision(due), resource: Some(resource), disrupt, ask, exempt: lane.exempt };
+            Need { purpose: Purpose::Revision(due), resource: Some(resource), disrupt, near, ask, exempt: lane.exempt };
         (disrupt || lane.needs_slot()).then_some(need)
     }
 
+    /// The node is decided on again when the answer changes.
+    fn window(&mut self, resource: &Resource) -> Opening {
+        let window = opening(&resource.spec.windows, self.facts.now);
+        window.until.into_iter().for_each(|until| self.wake_at(until));
+        window
+    }
+
     fn need_to_retire(&mut self) -> Option<Need<'a>> {
-        let need = Need { purpose: Purpose::Retire {}, resource: None, disrupt: true, ask: None, exempt: false };
+        let need =
+            Need { purpose: Purpose::Retire {}, resource: None, disrupt: true, near: true, ask: None, exempt: false };
         (!self.is_set_back()).then_some(need)
     }
 
