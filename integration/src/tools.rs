@@ -17,8 +17,13 @@ const KUBERNETES_PROGRAMS: [&str; 6] =
     ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl", "helm"];
 
 /// Programs that this machine must have, and their Debian packages.
-const MACHINE_PROGRAMS: [(&str, &str); 4] =
-    [("mmdebstrap", "mmdebstrap"), ("ip", "iproute2"), ("nsenter", "util-linux"), ("curl", "curl")];
+const MACHINE_PROGRAMS: [(&str, &str); 5] = [
+    ("mmdebstrap", "mmdebstrap"),
+    ("ip", "iproute2"),
+    ("nsenter", "util-linux"),
+    ("curl", "curl"),
+    ("lua5.1", "lua5.1"),
+];
 const DEBIAN_KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
 const HOST_PACKAGES: &str = "systemd,systemd-sysv,systemd-container,dbus,containerd,runc,containernetworking-plugins,\

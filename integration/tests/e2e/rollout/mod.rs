@@ -1,6 +1,11 @@
 //! Rollouts across fleets of simulated nodes.
 
+mod argo_cd;
 mod batches;
+mod budgets;
+mod controls;
+mod examples;
+mod faults;
 mod order;
 mod readiness;
 mod timing;
@@ -8,6 +13,7 @@ mod timing;
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
 use nodewright_integration::*;
 
 const DISRUPTION: &str = "nodewright.nvidia.com/disruption";
@@ -56,6 +62,23 @@ fn wait_reason(lab: &Lab, resource: &str, reason: &str, nodes: usize) -> Value {
     lab.wait_resource(resource, &format!("says {reason} of {nodes} nodes"), |it| nodes_with(it, reason).len() == nodes)
 }
 
+fn is_down(node: &Node) -> bool {
+    node.is_cordoned() || node.taints().iter().any(|taint| taint.key == DISRUPTION && taint.effect == "NoSchedule")
+}
+
 fn is_unmarked(node: &Node) -> bool {
     !node.is_cordoned() && !node.has_taint(DISRUPTION) && node.annotation("karpenter.sh/do-not-disrupt").is_none()
+}
+
+/// The most nodes of a pool that were ever down together.
+fn most_down(history: &mut History<Node>, pool: &str) -> usize {
+    let (mut down, mut most) = (BTreeSet::new(), 0);
+    for node in history.all().iter().filter(|node| node.label(POOL) == Some(pool)) {
+        match is_down(node) {
+            true => down.insert(node.name_any()),
+            false => down.remove(&node.name_any()),
+        };
+        most = most.max(down.len());
+    }
+    most
 }
