@@ -4,6 +4,7 @@ mod access;
 mod availability;
 mod gate;
 mod hand_off;
+mod health;
 mod joining;
 mod manifests;
 mod packages;
