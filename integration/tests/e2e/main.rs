@@ -2,6 +2,7 @@
 
 mod access;
 mod availability;
+mod disruption;
 mod gate;
 mod hand_off;
 mod health;
