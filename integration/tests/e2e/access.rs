@@ -79,6 +79,7 @@ fn an_ordinary_run_is_refused_nothing_and_creates_no_pod() {
     let ours: Vec<_> = audit.calls().into_iter().filter(Call::is_ours).collect();
     assert!(ours.iter().any(|call| call.is_write() && call.resource == "leases" && call.name == call.node));
     for call in ours {
-        assert!(![401, 403, 422].contains(&call.code) && !(call.is_write() && call.resource == "pods"), "{call:?}");
+        assert!(![401, 403, 422].contains(&call.code), "{call:?}");
+        assert!(!call.is_write() || call.resource != "pods", "{call:?}");
     }
 }
