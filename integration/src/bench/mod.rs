@@ -2,6 +2,7 @@
 
 mod baselines;
 mod fetch;
+mod health;
 mod reboot;
 
 use std::collections::BTreeMap;
@@ -31,6 +32,10 @@ pub enum Case {
     Reboot,
     /// A 1 GiB package, fetched and unpacked
     Fetch,
+    /// From a Node condition to its quarantine
+    Quarantine,
+    /// The writes of a healthy fleet, with and without drift checks
+    Drift,
 }
 
 impl Case {
@@ -45,9 +50,9 @@ impl Case {
 
     fn interrupt(self) -> Option<Value> {
         match self {
-            Self::Gate | Self::Chain | Self::Fetch => None,
             Self::Service => Some(json!({"type": "service", "services": [SERVICE]})),
             Self::Reboot => Some(json!({"type": "reboot"})),
+            _ => None,
         }
     }
 
@@ -104,6 +109,12 @@ pub fn run(lab: &Lab, only: &[Case]) -> Result<()> {
     }
     if wanted(&Case::Reboot) {
         reboot::run(lab, host);
+    }
+    if wanted(&Case::Quarantine) {
+        health::quarantine(lab, host);
+    }
+    if wanted(&Case::Drift) {
+        health::drift(lab);
     }
     if wanted(&Case::Fetch) {
         fetch::run(lab, host)?;

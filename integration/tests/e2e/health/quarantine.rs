@@ -136,10 +136,14 @@ fn removing_a_mark_cancels_a_quarantine_and_its_remedy_until_the_fault_comes_aga
 }
 
 #[test]
-fn a_remedy_drains_and_reboots_each_faulty_node_once_and_within_the_budget() {
+fn a_remedy_drains_and_reboots_or_restarts_once_and_within_the_budget() {
     let lab = Lab::test();
     let [first, second] = lab.spare_hosts();
-    watch_over(&lab, 3, json!([rule("GpuBad", GPU, json!({"cordon": true, "interrupt": {"type": "reboot"}}))]));
+    let unit = "[Service]\nType=oneshot\nExecStart=sh -c \"echo ran >> /lab/ran\"";
+    lab.on(second, &format!("echo '{unit}' > /run/systemd/system/remedy.service; systemctl daemon-reload"));
+    let reboot = json!({"cordon": true, "interrupt": {"type": "reboot"}});
+    let restart = json!({"cordon": true, "interrupt": {"type": "service", "services": ["remedy.service"]}});
+    watch_over(&lab, 3, json!([rule("GpuBad", GPU, reboot), rule("DiskBad", DISK, restart)]));
     let mut job = pod("job", first);
     job["metadata"]["annotations"] = json!({"nodewright.nvidia.com/do-not-disrupt": "true"});
     lab.create_pod(&job);
@@ -152,8 +156,8 @@ fn a_remedy_drains_and_reboots_each_faulty_node_once_and_within_the_budget() {
     lab.patch("/api/v1/namespaces/default/pods/job", json!({"metadata": {"annotations": null}}));
     lab.wait_event(first, "Rebooting");
     assert!(has_ended(&lab, "job"));
-    lab.set_condition(second, "GpuBad", "True");
-    wait_taint(&lab, second, GPU, true);
+    lab.set_condition(second, "DiskBad", "True");
+    wait_taint(&lab, second, DISK, true);
     lab.wait_event(second, "DisruptionEnded");
     restart_controller(&lab, "health");
     lab.wait_status("health", "complete");
@@ -163,11 +167,12 @@ fn a_remedy_drains_and_reboots_each_faulty_node_once_and_within_the_budget() {
         disrupted.insert(node.name_any(), node.annotation("karpenter.sh/do-not-disrupt").is_some());
         assert!(disrupted.values().filter(|it| **it).count() <= 1, "two nodes were disrupted at once");
     }
-    for host in [first, second] {
-        let mut boots: Vec<_> = history.of(host).iter().map(|node| node.boot_id().to_owned()).collect();
-        boots.dedup();
-        assert!(boots.len() == 2 && lab.node(host).is_cordoned(), "{host}: {boots:?}");
-        lab.set_condition(host, "GpuBad", "False");
-        assert!(!wait_taint(&lab, host, GPU, false).is_cordoned());
+    let mut boots: Vec<_> = history.of(first).iter().map(|node| node.boot_id().to_owned()).collect();
+    boots.dedup();
+    assert_eq!((boots.len(), lab.runs(second)), (2, 1));
+    for (host, fault, key) in [(first, "GpuBad", GPU), (second, "DiskBad", DISK)] {
+        assert!(lab.node(host).is_cordoned());
+        lab.set_condition(host, fault, "False");
+        assert!(!wait_taint(&lab, host, key, false).is_cordoned());
     }
 }
