@@ -85,6 +85,7 @@ fn freeze_leader(lab: &Lab) -> (String, String) {
 #[test]
 fn the_budget_holds_over_500_nodes_when_a_frozen_leader_wakes_and_status_stays_small() {
     let lab = Lab::test();
+    let check_the_window = timing::open_a_window_by_the_clock(&lab);
     lab.scale_controller(2);
     let fleet = lab.simulate("gpu", 500);
     let mut history = lab.record_nodes();
@@ -113,4 +114,6 @@ fn the_budget_holds_over_500_nodes_when_a_frozen_leader_wakes_and_status_stays_s
     assert_eq!(status["nodeStatus"].as_object().unwrap().len(), 100);
     assert!(status["nodeStatus"].as_object().unwrap().values().all(|state| state != "complete"));
     assert!(status.to_string().len() < 16 << 10, "{status}");
+    drop(fleet);
+    check_the_window();
 }
