@@ -15,11 +15,12 @@ use std::{
     time::Duration,
 };
 
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use kube::{
     Api, Client, Config,
     api::{PatchParams, PostParams},
     core::NamespaceResourceScope,
-    runtime::events::Recorder,
+    runtime::{events::Recorder, wait::await_condition},
 };
 use kube_lease_manager::LeaseManagerBuilder;
 use nodewright_api::{keys, protocol::LEADER_LEASE, time};
@@ -35,6 +36,8 @@ use crate::settings::Settings;
 const CONCURRENT_REQUESTS: usize = 32;
 /// A connection that died unnoticed must not hang a node's reconciler.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a leader may take to step down. Waiting longer would delay the succession of one that has crashed.
+const HANDOVER: Duration = Duration::from_secs(5);
 
 /// Leads whenever it is elected, until it is told to stop. The election only saves work: every write that matters is
 /// conditional, so a leader that does not know it has been replaced does no harm.
@@ -45,8 +48,10 @@ pub async fn campaign(config: Config, identity: String, settings: Settings, serv
         .with_identity(&identity)
         .with_duration(15)
         .with_grace(5);
-    let (mut leading, election) = election.build().await?.watch().await;
+    let election = election.build().await?;
     service.ready.cancel();
+    service.stop.run_until_cancelled(await_handover(Api::default_namespaced(client.clone()), &identity)).await;
+    let (mut leading, election) = election.watch().await;
 
     let terms = async {
         loop {
@@ -66,6 +71,21 @@ pub async fn campaign(config: Config, identity: String, settings: Settings, serv
     drop(leading);
     tokio::time::timeout(Duration::from_secs(5), election).await.ok();
     result
+}
+
+/// A controller that a drain has moved starts while the old one is still stepping down. The election would find the
+/// Lease held, and not look again until it expires.
+async fn await_handover(leases: Api<Lease>, identity: &str) {
+    let is_held = |spec: &LeaseSpec| {
+        let term = Duration::from_secs(spec.lease_duration_seconds.unwrap_or(0).unsigned_abs().into());
+        spec.holder_identity.as_deref().is_some_and(|holder| !holder.is_empty() && holder != identity)
+            && spec
+                .renew_time
+                .as_ref()
+                .is_some_and(|at| time::Timestamp::now() < time::after(time::from_api(at.0), term))
+    };
+    let is_free = |lease: Option<&Lease>| !lease.and_then(|lease| lease.spec.as_ref()).is_some_and(is_held);
+    tokio::time::timeout(HANDOVER, await_condition(leases, LEADER_LEASE, is_free)).await.ok();
 }
 
 /// All that one term of leadership shares.
