@@ -27,7 +27,12 @@ enum Cli {
     /// Print each figure beside its baselines
     Bench { name: Vec<bench::Case> },
     /// Set everything up and run every test, or only the end-to-end tests whose names contain a FILTER
-    Test { filter: Vec<String> },
+    Test {
+        filter: Vec<String>,
+        /// Run the unit tests, and only as many end-to-end tests as CI has time for
+        #[arg(long, conflicts_with = "filter")]
+        quick: bool,
+    },
     /// Start the cluster, install this checkout's build and wait for it
     Up {
         /// How many hosts to have at least
@@ -85,7 +90,7 @@ fn run(cli: Cli) -> Result<ExitCode> {
     match cli {
         Cli::Demo => with_lab(|lab, _| demo::run(lab))?,
         Cli::Bench { name } => with_lab(|lab, _| bench::run(lab, &name))?,
-        Cli::Test { filter } => suite::run(&filter)?,
+        Cli::Test { filter, quick } => suite::run(&filter, quick)?,
         Cli::Up { nodes } => {
             let _lock = Lock::acquire()?;
             chart::install(&cluster::up(nodes)?)?;

@@ -6,7 +6,23 @@ use anyhow::{Context, Result, ensure};
 use nodewright_integration::layout;
 use serde_json::Value;
 
-pub fn run(filters: &[String]) -> Result<()> {
+/// The topics that fit CI's 20 minutes beside a cold build: the main path of each feature.
+const QUICK: [&str; 12] = [
+    "access::",
+    "gate::",
+    "hand_off::",
+    "manifests::",
+    "selection::",
+    "skyhook::",
+    "packages::contract::",
+    "packages::environment::",
+    "packages::lifecycle::",
+    "disruption::ownership::",
+    "rollout::order::",
+    "health::quarantine::",
+];
+
+pub fn run(filters: &[String], quick: bool) -> Result<()> {
     // Whatever needs no cluster comes first, while others can still use the lab.
     if filters.is_empty() {
         ensure!(cargo_test().status()?.success(), "unit tests failed");
@@ -15,6 +31,7 @@ pub fn run(filters: &[String]) -> Result<()> {
     crate::with_lab(|lab, lock| {
         let mut command = lab.command(tests);
         command.current_dir(layout::checkout().join("integration")).arg("--test-threads=1").args(filters);
+        command.args(QUICK.iter().filter(|_| quick));
         ensure!(lock.share_with(&mut command).status()?.success(), "end-to-end tests failed");
         Ok(())
     })
