@@ -182,7 +182,9 @@ impl Pass<'_> {
                 cycle.phase = Phase::Down;
             }
         }
-        self.effects.needs_fresh_pods |= cycle.phase != before;
+        // With no pod in sight nothing is evicted on the strength of the cordon, and the permit has its own list.
+        let evicts = self.sort_pods(need.resource).is_some_and(|pods| !pods.leaving.is_empty());
+        self.effects.needs_fresh_pods |= cycle.phase != before && (evicts || before != Phase::Isolated);
         Next::Stay
     }
 

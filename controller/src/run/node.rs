@@ -126,9 +126,9 @@ impl Reconciler {
     /// Writes until the node is as it should be. Returns when to look again.
     async fn settle(&mut self) -> kube::Result<Option<Timestamp>> {
         for round in 1.. {
-            let Some(snapshot) = self.snapshot() else { break };
+            let Some(mut snapshot) = self.snapshot() else { break };
             let mut decision = self.decide(&snapshot, self.pods.as_ref().and_then(PodWatch::cached).as_deref());
-            match self.carry_out(&snapshot, &mut decision).await {
+            match self.carry_out(&mut snapshot, &mut decision).await {
                 Ok(Written::Something) if round < ROUNDS => {}
                 Ok(Written::Nothing) => {
                     self.publish(&snapshot, &mut decision);
@@ -151,10 +151,16 @@ impl Reconciler {
         Ok(None)
     }
 
-    async fn carry_out(&mut self, snapshot: &Snapshot, decision: &mut Decision) -> kube::Result<Written> {
+    async fn carry_out(&mut self, snapshot: &mut Snapshot, decision: &mut Decision) -> kube::Result<Written> {
         let world = self.world.clone();
         if let Some(pods) = self.pods.as_ref().filter(|_| decision.effects.needs_fresh_pods) {
-            *decision = self.decide(snapshot, Some(&pods.list(&world, &self.name).await?));
+            let listed = pods.list(&world, &self.name).await?;
+            // A consistent list can take 100 ms, and a conflict would cost another.
+            let newer = world.cache().nodes.get(&self.name).map(|entry| entry.view.clone());
+            if let Some(newer) = newer.filter(|newer| only_echoes_cordon(&snapshot.node, newer)) {
+                snapshot.node = newer;
+            }
+            *decision = self.decide(snapshot, Some(&listed));
         }
         if decision.effects.needs_fresh_catalog && !world.is_fresh(&snapshot.catalog).await? {
             return Ok(Written::Refrained);
@@ -282,6 +288,14 @@ impl Reconciler {
     fn announce(&self, event: Event) {
         self.world.announce(events::reference("Node", None, &self.name, self.uid.as_str()), event);
     }
+}
+
+/// Whether the one change is the taint with which Kubernetes answers a new cordon. No pod can have landed meanwhile:
+/// lifting the cordon and putting it back would have changed its manager too.
+fn only_echoes_cordon(old: &NodeView, new: &NodeView) -> bool {
+    let mut rest = NodeView { version: old.version.clone(), ..new.clone() };
+    rest.taints.retain(|(taint, _)| taint.key != keys::UNSCHEDULABLE);
+    old.cordoned && rest.taints != new.taints && rest == *old
 }
 
 enum Written {
