@@ -86,3 +86,20 @@ fn only_a_change_to_the_packages_makes_a_revision() {
     assert_ne!(revision(), first);
     assert_eq!(lab.runs("w1"), 2);
 }
+
+#[test]
+fn a_deletion_that_cannot_uninstall_says_why_and_goes_on_when_it_can() {
+    let lab = Lab::test();
+    let package = json!({"version": "1.0.0", "uninstall": {"enabled": true}, "configMap": {"uninstall.sh": COUNT}});
+    lab.apply_resource("base", on_nodes(&["w1"], required(package)));
+    lab.wait_status("base", "complete");
+    lab.kubectl("annotate nodewright base nodewright.nvidia.com/pause=true");
+    lab.kubectl("delete nodewright base --wait=false");
+    let blocked = lab.wait_resource("base", "is blocked", |it| condition(it, "DeletionBlocked")["status"] == "True");
+    assert!(condition(&blocked, "DeletionBlocked")["message"].to_string().contains("w1: the resource is paused"));
+    assert_eq!(lab.runs("w1"), 0);
+
+    lab.kubectl("annotate nodewright base nodewright.nvidia.com/pause-");
+    lab.wait("the resource is gone", || lab.get(&format!("{RESOURCES}/base")).is_none());
+    assert_eq!(lab.runs("w1"), 1);
+}
