@@ -24,7 +24,7 @@ use anyhow::{Context, bail};
 use nix::sched::{CloneFlags, setns};
 use nodewright_api::{
     protocol::{self, Failure, FailureReason, Unreadable},
-    time::GoDuration,
+    time::{GoDuration, Timestamp},
 };
 use nodewright_image::{Image, Source, Store};
 use nodewright_runner::durable;
@@ -124,7 +124,7 @@ impl Host for LinuxHost {
             remove_tree(&self.runs())?;
         }
         let mut state = stored.unwrap_or_default();
-        state.boot(&fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().into());
+        state.boot(&fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().into(), Timestamp::now());
 
         let warning = match (damaged.exists(), self.has_systemd) {
             (true, _) => Some(format!(

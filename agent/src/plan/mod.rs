@@ -173,7 +173,7 @@ impl Planner {
         }
         let report = &mut round.report;
         (report.node_uid, report.boot_id) = (self.state.node_uid.clone(), self.state.boot_id.clone());
-        report.key = self.key.clone();
+        (report.key, report.reboots) = (self.key.clone(), self.state.reboots.clone());
         round
     }
 
@@ -212,7 +212,7 @@ impl Planner {
         record.done_steps.extend(outcome.done_steps);
         match outcome.failure {
             Some(failure) => record.tries.fail(failure, now),
-            None => record.advance(),
+            None => record.advance(now),
         }
         if record.todo.is_empty() {
             let id = (resource.to_owned(), key.to_owned());

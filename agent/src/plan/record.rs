@@ -1,6 +1,9 @@
 //! One package's lifecycle on one host: which stages an edit, a reboot or an outcome leaves to do.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use nodewright_api::{
     protocol::{Drifted, Failure, FailureReason, Pinned, Scope, Stage},
@@ -37,6 +40,11 @@ pub struct Record {
     pub run: Option<u64>,
     pub running: bool,
     pub tries: Tries,
+    /// These two are only for the report.
+    #[serde(default)]
+    pub since: Option<Timestamp>,
+    #[serde(default)]
+    pub took: BTreeMap<Stage, u32>,
     pub health: Health,
     #[serde(skip)]
     pub uninstalled: bool,
@@ -127,6 +135,8 @@ impl Record {
             run: None,
             running: false,
             tries: Tries::default(),
+            since: None,
+            took: BTreeMap::new(),
             health: Health::default(),
             uninstalled: false,
         }
@@ -225,8 +235,11 @@ impl Record {
     }
 
     /// The current stage has succeeded.
-    pub fn advance(&mut self) {
+    pub fn advance(&mut self, now: Timestamp) {
         let Some(stage) = self.stage() else { return };
+        if let Some(began) = self.since.replace(now) {
+            self.took.insert(stage, time::until(began, now).as_millis().try_into().unwrap_or(u32::MAX));
+        }
         self.begin(self.todo[1..].to_vec());
         match stage {
             Stage::Config => (self.lead, self.installed) = (None, Some(self.spec().version.clone())),
@@ -241,10 +254,10 @@ impl Record {
     }
 
     /// The host has booted again, by our doing or not. That does all that any interrupt would.
-    pub fn reboot(&mut self, reapply: bool) {
+    pub fn reboot(&mut self, reapply: bool, now: Timestamp) {
         self.running = false;
         if self.stage().is_some_and(Stage::is_interrupt) {
-            self.advance();
+            self.advance(now);
         }
         if reapply && !self.uninstalled && !self.is_uninstalling() {
             // Repeating the reboot would never end, but a service must still read the files that are written anew.
@@ -274,7 +287,7 @@ mod tests {
 
     fn finished(spec: Value) -> Record {
         let mut record = after(None, spec);
-        (0..4).for_each(|_| record.advance());
+        (0..4).for_each(|_| record.advance(Timestamp::UNIX_EPOCH));
         record
     }
 
@@ -301,14 +314,14 @@ mod tests {
     fn an_owed_interrupt_survives_later_edits() {
         let spec = |grub, note| json!({"version": "1", "configMap": {"grub": grub, "note": note}, "configInterrupts": {"grub": {"type": "reboot"}}});
         let mut record = after(Some(&finished(spec("1", "1"))), spec("2", "1"));
-        record.advance();
+        record.advance(Timestamp::UNIX_EPOCH);
         assert_eq!(after(Some(&record), spec("2", "2")).todo, [Config, Stage::Interrupt, PostInterrupt]);
     }
 
     #[test]
     fn reapplying_after_a_reboot_does_not_repeat_it() {
         let mut record = finished(json!({"version": "1", "interrupt": {"type": "reboot"}}));
-        record.reboot(true);
+        record.reboot(true, Timestamp::UNIX_EPOCH);
         assert_eq!((record.needs(), record.todo), (None, vec![Apply, Config, PostInterrupt]));
     }
 

@@ -27,8 +27,7 @@ impl Planner {
     pub(super) fn report_unplanned(&self, assignment: &Assignment, round: &mut Round) -> Progress {
         let resource = self.state.resources.get(&assignment.name);
         if let Some(tries) = self.revisions.get(&assignment.goal.revision).and_then(Fetch::tries) {
-            let (version, stage, state) = (String::new(), Stage::Apply, State::Erroring);
-            let mut package = PackageReport { version, stage, state, attempts: 0, failure: None, drift: None };
+            let mut package = PackageReport::default();
             blame(&mut package, tries);
             let report = ResourceReport {
                 uid: assignment.uid.clone(),
@@ -82,6 +81,8 @@ fn package_report(record: &Record) -> PackageReport {
             Some(_) if record.running => State::InProgress,
             Some(_) => State::Waiting,
         },
+        since: record.since,
+        took: record.took.clone(),
         attempts: 0,
         failure: None,
         drift: record.health.drift.clone(),

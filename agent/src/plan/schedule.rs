@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use nodewright_api::{
     protocol::{Assignment, Progress, Revision, Scope, Stage},
     spec::Interrupt,
+    time::Timestamp,
 };
 
 use super::{
@@ -115,7 +116,7 @@ impl Planner {
         // A check that is under way reads the folder that a stage would rewrite.
         let occupied = self.is_collecting() || self.busy.iter().any(|busy| matches!(busy, Busy::Check(_)));
         for (key, record) in startable.into_iter().take(room).filter(|_| may_start && !occupied) {
-            let record = self.begin(name, key, record);
+            let record = self.begin(name, key, record, now);
             self.start(Task::Host(Work::Stage(self.job(name, key, &record))), round);
         }
 
@@ -128,7 +129,7 @@ impl Planner {
             Some(scope) if turn && !under_way => {
                 let Some(permit) = self.permit_for(Some(assignment), scope) else { return Progress::Asking(scope) };
                 if let Some(interrupt) = interrupt.filter(|_| scope != Scope::Stages && self.confirm(&permit, round)) {
-                    interrupts.iter().for_each(|(key, record)| drop(self.begin(name, key, record)));
+                    interrupts.iter().for_each(|(key, record)| drop(self.begin(name, key, record, now)));
                     let packages = interrupts.iter().map(|(key, _)| (*key).clone()).collect();
                     let (run, permit, resource) = (self.state.runs, permit.number, name.clone());
                     let interrupting = Interrupting { run, permit, resource, packages, interrupt };
@@ -142,8 +143,11 @@ impl Planner {
     }
 
     /// Stores a planned record, as running its next stage.
-    fn begin(&mut self, resource: &str, key: &str, planned: &Record) -> Record {
+    fn begin(&mut self, resource: &str, key: &str, planned: &Record, now: Timestamp) -> Record {
         let mut record = planned.clone();
+        if record.tries.failed == 0 {
+            record.since = Some(now);
+        }
         if record.run.is_none() || record.stage().is_some_and(Stage::is_interrupt) {
             self.state.runs += 1;
             record.run = Some(self.state.runs);

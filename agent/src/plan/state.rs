@@ -4,12 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use nodewright_api::{
     id::{BootId, NodeUid, ResourceUid},
-    protocol::{Assignment, Goal},
-    spec::Interrupt,
+    protocol::{Assignment, Goal, Reboot},
+    spec::{Interrupt, InterruptKind},
+    text,
+    time::Timestamp,
 };
 use serde::{Deserialize, Serialize};
 
 use super::record::Record;
+
+const REBOOTS_REMEMBERED: usize = 5;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -25,6 +29,8 @@ pub struct HostState {
     /// The number of the last run. Each attempt at a stage has its own, which names the folder of its results.
     pub runs: u64,
     pub interrupting: Option<Interrupting>,
+    #[serde(default)]
+    pub reboots: Vec<Reboot>,
     /// By name.
     pub resources: BTreeMap<String, ResourceRecord>,
 }
@@ -60,9 +66,17 @@ pub const REMEDY: &str = "(remedy)";
 
 impl HostState {
     /// Takes note of the current boot. Only a changed boot ID proves a reboot.
-    pub fn boot(&mut self, boot_id: &BootId) {
+    pub fn boot(&mut self, boot_id: &BootId, now: Timestamp) {
         if self.boot_id == *boot_id {
             return;
+        }
+        if self.boot_id != BootId::default() {
+            let ours = self.interrupting.as_ref().filter(|it| it.interrupt.kind == InterruptKind::Reboot);
+            let reason = ours.map_or("not asked for by NodeWright".into(), |it| {
+                format!("for {}: {}", it.resource, text::list(&it.packages, it.packages.len()))
+            });
+            self.reboots.push(Reboot { at: now, reason });
+            self.reboots.drain(..self.reboots.len().saturating_sub(REBOOTS_REMEMBERED));
         }
         self.boot_id = boot_id.clone();
         if let Some(interrupting) = self.interrupting.take() {
@@ -70,7 +84,7 @@ impl HostState {
         }
         for resource in self.resources.values_mut() {
             resource.packages.retain(|key, record| {
-                record.reboot(self.reapply_on_reboot && key != REMEDY);
+                record.reboot(self.reapply_on_reboot && key != REMEDY, now);
                 !record.uninstalled
             });
         }

@@ -35,8 +35,18 @@ pub struct Report {
     /// What a person should know of the host, such as a state file that was set aside.
     #[serde(default, skip_serializing_if = "is_default")]
     pub warning: Option<String>,
+    /// The last few, oldest first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reboots: Vec<Reboot>,
     /// By name; also those that the host has records of but is no longer granted.
     pub resources: BTreeMap<String, ResourceReport>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Reboot {
+    /// When the agent first ran in the new boot.
+    pub at: Timestamp,
+    pub reason: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -73,13 +83,19 @@ pub enum Progress {
     Complete,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PackageReport {
     pub version: String,
     /// The stage that is next or running, or else the last one.
     pub stage: Stage,
     pub state: State,
+    /// When the stage's first attempt began, or else when the last stage ended.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub since: Option<Timestamp>,
+    /// The milliseconds that each stage took when it last succeeded, failed attempts included.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub took: BTreeMap<Stage, u32>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub attempts: u32,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -95,11 +111,12 @@ pub struct Drifted {
     pub failure: Failure,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Stage {
     Uninstall,
     UninstallInterrupt,
+    #[default]
     Apply,
     Upgrade,
     Config,
@@ -265,14 +282,7 @@ mod tests {
     fn a_report_fits_however_much_has_failed() {
         let failure =
             Failure { tail: "\u{1}".repeat(2048), ..Failure::new(FailureReason::StepFailed, "x".repeat(9999)) };
-        let package = PackageReport {
-            version: "1".into(),
-            stage: Stage::Apply,
-            state: State::Erroring,
-            attempts: 4,
-            failure: Some(failure),
-            drift: None,
-        };
+        let package = PackageReport { state: State::Erroring, failure: Some(failure), ..Default::default() };
         let packages = (0..128).map(|n| (format!("p{n}"), package.clone())).collect();
         let resource = ResourceReport { packages, progress: Progress::Failed, ..Default::default() };
         let resources = (0..5).map(|n| (format!("r{n}"), resource.clone())).collect();

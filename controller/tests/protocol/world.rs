@@ -234,7 +234,7 @@ impl Machine {
     /// Starts an agent on the state that the last one saved.
     pub fn start_agent(&mut self, mut state: HostState, setup: &Setup, now: Timestamp) {
         self.node.boot_id = format!("boot-{}", self.reboots).into();
-        state.boot(&self.node.boot_id);
+        state.boot(&self.node.boot_id, now);
         self.planner = Planner::new(state, self.node.uid.clone(), String::new());
         self.tasks.clear();
         self.deliver_grant(setup, now);

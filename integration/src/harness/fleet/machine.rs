@@ -101,7 +101,7 @@ impl Machine {
 impl Host for Machine {
     fn load(&self) -> anyhow::Result<(HostState, Option<String>)> {
         let mut state = self.disk().state.clone();
-        state.boot(&self.boot_id().into());
+        state.boot(&self.boot_id().into(), jiff::Timestamp::now());
         Ok((state, None))
     }
 
