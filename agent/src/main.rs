@@ -40,7 +40,8 @@ fn main() -> anyhow::Result<()> {
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(async {
-        let service = nodewright_service::start(arguments.health_address, || None).await?;
+        let service = nodewright_service::Service::start()?;
+        service.serve(arguments.health_address, None).await?;
         let namespace = config.default_namespace.clone();
         let link = Link { client: config.try_into()?, namespace, node: arguments.node };
         let host = LinuxHost::new(arguments.host, runner);

@@ -24,6 +24,7 @@ pub struct NodeView {
     pub name: String,
     pub uid: NodeUid,
     pub version: String,
+    pub created: Timestamp,
     pub boot_id: BootId,
     pub labels: BTreeMap<String, String>,
     /// Only ours, the shields, and other tools' markers; without the ledger.
@@ -71,6 +72,7 @@ impl From<Node> for NodeView {
             name: meta.name.unwrap_or_default(),
             uid: meta.uid.unwrap_or_default().into(),
             version: meta.resource_version.unwrap_or_default(),
+            created: meta.creation_timestamp.map(|at| time::from_api(at.0)).unwrap_or_default(),
             boot_id: status.node_info.map(|info| info.boot_id).unwrap_or_default().into(),
             labels: meta.labels.unwrap_or_default(),
             annotations,

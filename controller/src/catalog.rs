@@ -73,7 +73,8 @@ pub enum Problem {
 pub struct Summary {
     /// The resource's generation when this last became its target.
     pub generation: i64,
-    pub packages: usize,
+    /// Of each package.
+    pub versions: BTreeMap<String, String>,
     /// Some package can ask for a disruption.
     pub interrupts: bool,
     /// The versions of the packages whose installation ends in an interrupt.
@@ -88,7 +89,8 @@ impl Summary {
         let interrupting =
             revision.packages.iter().filter(|(_, it)| it.spec.interrupt.is_some() && !it.spec.wants_uninstall());
         let interrupting = interrupting.map(|(key, it)| (key.clone(), it.spec.version.clone())).collect();
-        Self { generation, packages: revision.packages.len(), interrupts, interrupting, values: revision.value_refs() }
+        let versions = revision.packages.iter().map(|(key, it)| (key.clone(), it.spec.version.clone())).collect();
+        Self { generation, versions, interrupts, interrupting, values: revision.value_refs() }
     }
 }
 

@@ -6,6 +6,8 @@
 pub mod admission;
 pub mod catalog;
 pub mod decide;
+pub mod metrics;
+pub mod milestones;
 pub mod pod;
 pub mod run;
 pub mod settings;

@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use nodewright_api::{
     crd::NodeWright,
     protocol::Rollout,
-    spec::opening,
+    spec::{Pace, opening},
     status::{CompartmentStatus, NodeDetail, State, Status},
     text,
     time::{self, Timestamp},
@@ -51,6 +51,50 @@ impl Conditions<'_> {
     }
 }
 
+/// How far a resource has come. Status and metrics both tell it.
+pub struct Progress {
+    pub state: State,
+    /// Without a policy there is one, which has the resource's own budget.
+    pub compartments: BTreeMap<String, (Pace, CompartmentStatus)>,
+    /// Why compartments with unfinished nodes admit none.
+    stopped: Vec<String>,
+}
+
+impl Progress {
+    pub fn of(resource: &Resource, sums: &Sums, rollout: Option<&Rollout>) -> Self {
+        let mut compartments = BTreeMap::new();
+        let mut stopped = Vec::new();
+        for (name, part) in sums.parts(resource).by_name {
+            let batch_state = rollout.and_then(|rollout| rollout.batches.get(&name)).map(|batch| batch.state.clone());
+            if part.complete < part.nodes && batch_state.as_ref().is_some_and(|state| state.should_stop) {
+                stopped.push(format!("compartment {name} has stopped after failed batches"));
+            } else if part.complete < part.nodes && part.ceiling() == 0 {
+                stopped.push(format!("the budget of compartment {name} admits no node"));
+            }
+            let status = CompartmentStatus {
+                matched: part.nodes as u32,
+                ceiling: part.ceiling() as u32,
+                in_progress: part.in_progress as u32,
+                completed: part.complete as u32,
+                progress_percent: part.percent_complete(),
+                batch_state,
+            };
+            compartments.insert(name, (part.pace, status));
+        }
+
+        let worst = sums.states.keys().max().copied().unwrap_or(State::Complete);
+        let hindered = resource.problem.is_some() || resource.lacks_policy() || !stopped.is_empty();
+        let state = match worst {
+            _ if resource.disabled => State::Disabled,
+            _ if resource.paused => State::Paused,
+            _ if hindered => worst.max(State::Blocked),
+            State::Complete if resource.deleting => State::InProgress,
+            worst => worst,
+        };
+        Self { state, compartments, stopped }
+    }
+}
+
 pub fn of_shadowed(object: &NodeWright, now: Timestamp) -> Status {
     let message = "a NodeWright of the same name has taken this Skyhook's place for good; the Skyhook can be deleted";
     let mut conditions = Conditions { object, now, list: Vec::new() };
@@ -73,25 +117,8 @@ pub fn of(
     let nodes = || worst_first().flat_map(|(state, nodes)| nodes.iter().map(move |(name, uid)| (state, name, uid)));
     let (complete, total) = (sums.count(State::Complete), sums.total());
 
-    let mut compartment_statuses = BTreeMap::new();
-    let mut stopped = Vec::new();
-    for (name, part) in sums.parts(resource).by_name {
-        let batch_state = rollout.and_then(|rollout| rollout.batches.get(&name)).map(|batch| batch.state.clone());
-        if part.complete < part.nodes && batch_state.as_ref().is_some_and(|state| state.should_stop) {
-            stopped.push(format!("compartment {name} has stopped after failed batches"));
-        } else if part.complete < part.nodes && part.ceiling() == 0 {
-            stopped.push(format!("the budget of compartment {name} admits no node"));
-        }
-        let status = CompartmentStatus {
-            matched: part.nodes as u32,
-            ceiling: part.ceiling() as u32,
-            in_progress: part.in_progress as u32,
-            completed: part.complete as u32,
-            progress_percent: part.percent_complete(),
-            batch_state,
-        };
-        compartment_statuses.extend(resource.policy.is_some().then_some((name, status)));
-    }
+    let Progress { state, compartments, stopped } = Progress::of(resource, sums, rollout);
+    let compartments = compartments.into_iter().filter(|_| resource.policy.is_some());
 
     let details =
         nodes().filter(|(state, ..)| *state != State::Complete).take(NODES_DETAILED).map(|(status, node, uid)| {
@@ -110,15 +137,6 @@ pub fn of(
         });
     let node_details: Vec<NodeDetail> = details.collect();
 
-    let worst = worst_first().map(|(state, _)| state).next().unwrap_or(State::Complete);
-    let hindered = resource.problem.is_some() || resource.lacks_policy() || !stopped.is_empty();
-    let state = match worst {
-        _ if resource.disabled => State::Disabled,
-        _ if resource.paused => State::Paused,
-        _ if hindered => worst.max(State::Blocked),
-        State::Complete if resource.deleting => State::InProgress,
-        worst => worst,
-    };
     let explain = |detail: &NodeDetail| format!("{}: {}", detail.node, detail.message);
     let mut message = format!("{complete}/{total} nodes complete");
     for (state, nodes) in worst_first().filter(|(state, _)| *state != State::Complete) {
@@ -173,7 +191,7 @@ pub fn of(
         package_list: packages.collect::<Vec<_>>().join(","),
         node_status: nodes().take(NODES_LISTED).map(|(state, name, _)| (name.clone(), state)).collect(),
         node_details,
-        compartment_statuses,
+        compartment_statuses: compartments.map(|(name, (_, status))| (name, status)).collect(),
         next_window: window.until.filter(|_| !window.open).map(|at| at.to_string()),
         conditions: conditions.list,
     }

@@ -230,6 +230,11 @@ impl Report {
         self.resources.values().any(|resource| resource.progress == Progress::Working)
     }
 
+    /// The duration of its Lease: an agent that has not written again within it has gone quiet.
+    pub fn lifetime(&self) -> Duration {
+        3 * if self.is_working() { RENEW_WORKING } else { RENEW_IDLE }
+    }
+
     /// Whether the agent can no longer act on this permit. A permit dies with the boot that it was issued for.
     pub fn has_settled(&self, permit: &Permit) -> bool {
         self.settled >= permit.number || self.boot_id != permit.boot_id
@@ -240,11 +245,10 @@ impl Report {
             super::lease(super::report_name(node), "report", Some((node, &self.node_uid)), &self.clone().capped());
         let worst = self.resources.values().map(ResourceReport::state).max().unwrap_or(State::Complete);
         lease.labels_mut().insert(keys::STATUS.into(), worst.as_str().into());
-        let renewal = if self.is_working() { RENEW_WORKING } else { RENEW_IDLE };
         lease.spec = Some(LeaseSpec {
             holder_identity: Some(node.into()),
             renew_time: Some(MicroTime(time::to_api(now))),
-            lease_duration_seconds: Some(3 * renewal.as_secs() as i32),
+            lease_duration_seconds: Some(self.lifetime().as_secs() as i32),
             ..LeaseSpec::default()
         });
         lease

@@ -38,6 +38,9 @@ impl Pass<'_> {
             self.claim(Claim::Gate, marks.iter().cloned());
         } else if taints {
             self.claim(Claim::Gate, [Mark::Taint(settings.runtime_required_taint.clone())]);
+            self.effects
+                .events
+                .extend(rebooted.then(|| Event::normal("GateClosed", "packages run again after a reboot")));
         } else if opens || (!gated && !lanes.is_empty() && (self.old.released.is_none() || (rebooted && finished))) {
             self.wanted.ledger.released = Some(node.boot_id.clone());
         }
@@ -59,6 +62,8 @@ impl Pass<'_> {
         if hands_off || (node.cordoned && self.old.claims.contains_key(&Claim::HandOff)) {
             // The cordon is not among the marks: it is never ours to lift.
             self.claim(Claim::HandOff, Mark::shields().into_iter().chain([Mark::Annotation(keys::HAND_OFF.into())]));
+        } else if self.old.claims.contains_key(&Claim::HandOff) {
+            self.effects.events.push(Event::normal("HandOffEnded", "someone has uncordoned the node"));
         }
 
         let cordoned = &mut self.wanted.ledger.cordoned;

@@ -136,7 +136,7 @@ impl<'a> Pass<'a> {
         let complete = |goal: Goal| Goal { rerun: rerun.clone(), remedies: remedies.clone(), ..goal };
         let (at, next) = (at.cloned().map(complete), next.map(complete));
 
-        let is_empty = |goal: &Goal| resource.revisions.get(&goal.revision).is_some_and(|it| it.packages == 0);
+        let is_empty = |goal: &Goal| resource.revisions.get(&goal.revision).is_some_and(|it| it.versions.is_empty());
         let needless = if resource.deleting {
             let untouched = said.is_none() && had.is_none() && self.report.is_some();
             untouched
@@ -241,7 +241,7 @@ impl<'a> Pass<'a> {
         if lane.finished && resource.spec.drift.is_none_or(|drift| drift.action != DriftAction::Repair) {
             return None;
         }
-        let limit = resource.revisions.get(due).map_or(0, |it| it.packages).max(1) + SPARE_REBOOTS;
+        let limit = resource.revisions.get(due).map_or(0, |it| it.versions.len()).max(1) + SPARE_REBOOTS;
         if self.old.reboots.get(due).is_some_and(|(count, boot)| *count >= limit && *boot != node.boot_id)
             && lane.said.is_some_and(|said| matches!(said.progress, Progress::Asking(_)))
         {

@@ -32,7 +32,7 @@ use self::lane::Lane;
 pub use self::lane::UNPLACED;
 use crate::{
     admission::{Nomination, Seat},
-    catalog::Catalog,
+    catalog::{Catalog, Resource},
     pod::PodView,
     settings::Settings,
     standing::{Flag, Standing, Verdict},
@@ -99,15 +99,21 @@ pub struct Event {
     pub warning: bool,
     pub reason: &'static str,
     pub note: String,
+    /// A resource that gets it too, because the node may be gone before anyone looks.
+    pub also_on: Option<ResourceUid>,
 }
 
 impl Event {
     pub fn normal(reason: &'static str, note: impl Into<String>) -> Self {
-        Self { warning: false, reason, note: note.into() }
+        Self { warning: false, reason, note: note.into(), also_on: None }
     }
 
     pub fn warning(reason: &'static str, note: impl Into<String>) -> Self {
-        Self { warning: true, reason, note: note.into() }
+        Self { warning: true, reason, note: note.into(), also_on: None }
+    }
+
+    pub fn failure(reason: &'static str, resource: &Resource, how: &str) -> Self {
+        Self { also_on: Some(resource.uid.clone()), ..Self::warning(reason, format!("{}: {how}", resource.name)) }
     }
 }
 

@@ -48,7 +48,7 @@ impl Pass<'_> {
         };
         if let Some(how) = fault {
             lane.soak = failed(&how);
-            self.effects.events.push(Event::warning("SoakFailed", format!("{}: {how}", lane.resource.name)));
+            self.effects.events.push(Event::failure("SoakFailed", lane.resource, &how));
             self.wanted.ledger.failed_soaks.insert(revision, how);
             self.wanted.ledger.soak = None;
             return;

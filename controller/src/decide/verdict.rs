@@ -30,10 +30,11 @@ impl Pass<'_> {
                 self.flag(uid, Flag::HostWarning, text::head(warning, 512).to_owned());
             }
             if lane.has_failed() {
-                // The node may be gone by morning, and its report with it.
-                self.effects
-                    .remarks
-                    .insert(Event::warning("PackageFailed", format!("{}: {}", lane.resource.name, verdict.message)));
+                // Not the verdict, which a pause or a taint would change, and so publish the failure again.
+                let failure = lane.current().and_then(Verdict::of_failure).unwrap_or_else(|| verdict.clone());
+                self.effects.remarks.insert(Event::failure("PackageFailed", lane.resource, &failure.message));
+            } else if let Some(reason) = ["RebootLimit", "NodeDown"].into_iter().find(|it| *it == verdict.reason) {
+                self.effects.remarks.insert(Event::failure(reason, lane.resource, &verdict.message));
             }
             let flags = self.flags.remove(uid).unwrap_or_default();
             standings.insert(uid.clone(), Standing { verdict, flags, matches: lane.resource.matches(self.facts.node) });

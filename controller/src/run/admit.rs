@@ -1,6 +1,6 @@
 //! The admission task: the only writer of the slot Lease.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use anyhow::bail;
 use k8s_openapi::api::core::v1::Node;
@@ -17,7 +17,7 @@ use crate::admission::admit;
 const PAUSE_PER_QUEUED_NODE: Duration = Duration::from_micros(20);
 
 impl World {
-    pub(super) async fn keep_admitting(&self) -> anyhow::Result<()> {
+    pub(super) async fn keep_admitting(self: &Arc<Self>) -> anyhow::Result<()> {
         let (mut retry, mut wait) = (Retry::default(), None);
         loop {
             notified(&self.admission_due, wait).await;
@@ -35,7 +35,7 @@ impl World {
         }
     }
 
-    async fn admit(&self) -> kube::Result<()> {
+    async fn admit(self: &Arc<Self>) -> kube::Result<()> {
         let gone = self.deleted_holders().await?;
         let (lease, nominations) = {
             let cache = self.cache();
@@ -51,14 +51,18 @@ impl World {
             for rollout in admission.slots.rollouts.values_mut() {
                 rollout.next_order = rollout.next_order.max(cache.orders.get(&rollout.revision).copied().unwrap_or(0));
             }
-            (write.then(|| (cache.slot_lease.successor(admission.slots.to_lease()), catalog)), admission.nominations)
+            let lease = write.then(|| cache.slot_lease.successor(admission.slots.to_lease()));
+            (lease.map(|lease| (lease, catalog, cache.slots.clone(), admission.slots)), admission.nominations)
         };
-        if let Some((lease, catalog)) = lease {
+        if let Some((lease, catalog, old, new)) = lease {
             // A stale leader would admit under budgets that have been lowered, and drop the rollouts of new resources.
             if !self.is_fresh(&catalog).await? {
                 return Ok(());
             }
             self.write_lease(lease).await?;
+            if *self.cache().slots == new {
+                self.announce_rollouts(&old, &new);
+            }
         }
         let mut cache = self.cache();
         cache.node_deleted = false;

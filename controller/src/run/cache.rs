@@ -17,7 +17,7 @@ use nodewright_api::{
 use serde::de::DeserializeOwned;
 use tokio::sync::Notify;
 
-use crate::{admission::Nomination, catalog::Catalog, tally::Tally};
+use crate::{admission::Nomination, catalog::Catalog, metrics::Durations, tally::Tally};
 
 #[derive(Default)]
 pub struct Cache {
@@ -39,6 +39,7 @@ pub struct Cache {
     /// The nodes that have not been decided on under this catalog. Until it is empty the tally is not whole.
     pub undecided: HashSet<NodeUid>,
     pub tally: Tally,
+    pub durations: Durations,
     /// `None` until admission has first run.
     pub nominations: Option<BTreeMap<NodeUid, Nomination>>,
     /// The next place in each rollout.
@@ -160,13 +161,27 @@ impl Cache {
             (true, _) if forget => self.grants.remove(&name).is_some(),
             (true, _) => self.grants.entry(name.clone()).or_default().update(lease, exists),
             (_, Some(_)) if forget => self.reports.remove(&name).is_some(),
-            (_, Some(_)) => self.reports.entry(name.clone()).or_default().update(lease, exists),
+            (_, Some(_)) => self.update_report(name.clone(), lease, exists),
             _ => false,
         };
         if news {
             self.wake(node);
         }
         false
+    }
+
+    fn update_report(&mut self, name: String, lease: &Lease, exists: bool) -> bool {
+        let stored = self.reports.entry(name).or_default();
+        let old = stored.clone();
+        let news = stored.update(lease, exists);
+        // The first list, which ends before there is a catalog, and a lost report written again hold only old times.
+        if let (Some(catalog), Some(new)) = (&self.catalog, stored.get())
+            && news
+            && (old.version == 0 || old.get().is_some())
+        {
+            self.durations.observe(catalog, old.get(), new);
+        }
+        news
     }
 
     /// Wakes only the nodes that the change concerns.

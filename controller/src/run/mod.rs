@@ -7,6 +7,7 @@ mod node;
 mod pods;
 mod publish;
 mod resources;
+mod scrape;
 mod seal;
 mod watch;
 
@@ -20,7 +21,7 @@ use kube::{
     Api, Client, Config,
     api::{PatchParams, PostParams},
     core::NamespaceResourceScope,
-    runtime::{events::Recorder, wait::await_condition},
+    runtime::wait::await_condition,
 };
 use kube_lease_manager::LeaseManagerBuilder;
 use nodewright_api::{keys, protocol::LEADER_LEASE, time};
@@ -30,6 +31,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::{info, warn};
 
 use self::cache::Cache;
+pub use self::scrape::Scraper;
 use crate::settings::Settings;
 
 /// Enough to keep an API server busy, and few enough for its fair share.
@@ -41,7 +43,13 @@ const HANDOVER: Duration = Duration::from_secs(5);
 
 /// Leads whenever it is elected, until it is told to stop. The election only saves work: every write that matters is
 /// conditional, so a leader that does not know it has been replaced does no harm.
-pub async fn campaign(config: Config, identity: String, settings: Settings, service: Service) -> anyhow::Result<()> {
+pub async fn campaign(
+    config: Config,
+    identity: String,
+    settings: Settings,
+    service: Service,
+    scraper: Scraper,
+) -> anyhow::Result<()> {
     let client = Client::try_from(config.clone())?;
     let election = LeaseManagerBuilder::new(client.clone(), LEADER_LEASE)
         .with_namespace(&config.default_namespace)
@@ -58,6 +66,7 @@ pub async fn campaign(config: Config, identity: String, settings: Settings, serv
             leading.wait_for(|leading| *leading).await?;
             info!("leading");
             let world = Arc::new(World::new(&config, client.clone(), &identity, settings.clone())?);
+            scraper.follow(&world);
             let _end_of_term = world.term.clone().drop_guard();
             tokio::select! {
                 lost = leading.wait_for(|leading| !*leading) => drop(lost?),
@@ -95,7 +104,7 @@ struct World {
     blunt_client: Client,
     namespace: String,
     settings: Settings,
-    recorder: Recorder,
+    identity: String,
     cache: Mutex<Cache>,
     requests: Semaphore,
     last_read: tokio::sync::Mutex<Option<resources::Read>>,
@@ -108,13 +117,11 @@ struct World {
 
 impl World {
     fn new(config: &Config, client: Client, identity: &str, settings: Settings) -> anyhow::Result<Self> {
-        let reporter =
-            kube::runtime::events::Reporter { controller: keys::MANAGER.into(), instance: Some(identity.into()) };
         let mut blunt = config.clone();
         blunt.default_retry = false;
         Ok(Self {
             blunt_client: blunt.try_into()?,
-            recorder: Recorder::new(client.clone(), reporter),
+            identity: identity.into(),
             client,
             namespace: config.default_namespace.clone(),
             settings,

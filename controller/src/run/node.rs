@@ -6,7 +6,10 @@ use std::{
     time::Duration,
 };
 
-use k8s_openapi::api::{coordination::v1::Lease, core::v1::Node};
+use k8s_openapi::api::{
+    coordination::v1::Lease,
+    core::v1::{Node, ObjectReference},
+};
 use kube::{
     Api, ResourceExt,
     api::{DeleteParams, Patch, Preconditions},
@@ -64,13 +67,14 @@ struct Reconciler {
     /// Places in rollouts that were drawn for a grant that is not yet written.
     places: BTreeMap<RevisionId, u64>,
     labels_due: Option<Timestamp>,
-    remarks: BTreeSet<Event>,
+    /// `None` until the first decision.
+    remarks: Option<BTreeSet<Event>>,
 }
 
 impl World {
     /// Runs until the Node has gone.
     pub(super) async fn reconcile(self: Arc<Self>, name: String, uid: NodeUid, wake: Arc<Notify>) {
-        let (started, places, remarks) = (Timestamp::now(), BTreeMap::new(), BTreeSet::new());
+        let (started, places, remarks) = (Timestamp::now(), BTreeMap::new(), None);
         let mut node =
             Reconciler { world: self, name, uid, wake, started, pods: None, places, labels_due: None, remarks };
         let mut retry = Retry::default();
@@ -267,8 +271,11 @@ impl Reconciler {
 
     fn publish(&mut self, snapshot: &Snapshot, decision: &mut Decision) {
         let remarks = std::mem::take(&mut decision.effects.remarks);
-        remarks.difference(&self.remarks).for_each(|remark| self.announce(remark.clone()));
-        self.remarks = remarks;
+        let age = if self.remarks.is_some() { events::Age::New } else { events::Age::Inherited };
+        for remark in remarks.difference(&self.remarks.take().unwrap_or_default()) {
+            self.world.remark(self.reference(), remark.clone(), age);
+        }
+        self.remarks = Some(remarks);
 
         let mut cache = self.world.cache();
         if cache.nodes.get(&self.name).is_none_or(|entry| entry.view.uid != self.uid) {
@@ -286,7 +293,11 @@ impl Reconciler {
     }
 
     fn announce(&self, event: Event) {
-        self.world.announce(events::reference("Node", None, &self.name, self.uid.as_str()), event);
+        self.world.announce(self.reference(), event);
+    }
+
+    fn reference(&self) -> ObjectReference {
+        events::reference("Node", None, &self.name, self.uid.as_str())
     }
 }
 

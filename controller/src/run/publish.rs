@@ -22,7 +22,7 @@ use super::{
     is_outdated, notified, post_params,
     resources::is_shadowed,
 };
-use crate::{catalog::Catalog, status};
+use crate::{catalog::Catalog, milestones, status};
 
 /// Lets a burst of news, such as a short package's whole run, become one write.
 const GATHER: Duration = Duration::from_millis(50);
@@ -37,7 +37,7 @@ enum Chore {
 }
 
 impl World {
-    pub(super) async fn keep_publishing(&self) -> anyhow::Result<()> {
+    pub(super) async fn keep_publishing(self: &Arc<Self>) -> anyhow::Result<()> {
         let (mut retry, mut wait) = (Retry::default(), None);
         loop {
             notified(&self.status_due, wait).await;
@@ -61,7 +61,7 @@ impl World {
         }
     }
 
-    async fn attend(&self, chore: Chore) -> kube::Result<()> {
+    async fn attend(self: &Arc<Self>, chore: Chore) -> kube::Result<()> {
         match chore {
             Chore::Status(group, object, status) => {
                 // The API server takes only the status, and only if nothing has changed since this version.
@@ -77,6 +77,8 @@ impl World {
                         .data(json!({"status": status}));
                 body.metadata.resource_version = object.resource_version();
                 let written = self.request(api.replace_status(&name, &post_params(), &body)).await?;
+                let uid = object.uid().unwrap_or_default().into();
+                self.announce_on_resource(&uid, milestones::of_status(object.status.as_ref(), &status));
                 self.refresh_object(
                     group,
                     NodeWright { metadata: written.metadata, spec: object.spec.clone(), status: Some(status) },

@@ -51,8 +51,7 @@ pub const HOSTS: [&str; 3] = ["w1", "w2", "w3"];
 pub struct Lab {
     pub client: kube::Client,
     runtime: Runtime,
-    /// Events up to this resource version belong to earlier tests. They are not deleted, because the controller
-    /// counts a repeated Event on the object that it made the first time.
+    /// Events up to this resource version belong to earlier tests.
     events_after: u64,
 }
 

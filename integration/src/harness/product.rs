@@ -105,6 +105,20 @@ impl Lab {
         self.lease(lease).and_then(parse).unwrap_or_default()
     }
 
+    /// What a controller's pod serves at `/metrics` on its host's loopback address.
+    pub fn scrape(&self, pod: &Value) -> String {
+        let host = pod["spec"]["nodeName"].as_str().unwrap_or_default();
+        self.try_on(host, "curl -fsS http://127.0.0.1:9742/metrics").unwrap_or_default()
+    }
+
+    /// Waits until a controller serves this sample, written as in `name{label="a"} 1`.
+    #[track_caller]
+    pub fn wait_metric(&self, sample: &str) {
+        self.wait(&format!("there is the sample {sample}"), || {
+            self.controller_pods().iter().any(|pod| self.scrape(pod).lines().any(|line| line == sample))
+        });
+    }
+
     /// The holder of the controllers' election Lease.
     pub fn leader(&self) -> Option<String> {
         self.lease(LEADER_LEASE)?["spec"]["holderIdentity"].as_str().filter(|holder| !holder.is_empty()).map(Into::into)

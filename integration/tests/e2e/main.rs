@@ -5,6 +5,7 @@
 mod access;
 mod availability;
 mod disruption;
+mod events;
 mod gate;
 mod hand_off;
 mod health;

@@ -28,13 +28,16 @@ fn passing_checks_write_nothing_and_a_failing_one_is_reported_until_the_host_is_
     wait_condition(&lab, "base", "Drifted", "lost at");
     assert!(lab.payload("w1")["resources"]["base"]["packages"]["a"]["drift"].is_object());
     lab.wait_event("w1", "Drifted");
+    lab.wait_metric(r#"nodewright_drifted_nodes{nodewright_name="base"} 1"#);
     is_quiet_over_two_checks();
 
     restart_controller(&lab, "base");
     wait_condition(&lab, "base", "Drifted", "w1");
     lab.on("w1", "touch /lab/tuned");
     wait_no_condition(&lab, "base", "Drifted");
+    lab.wait_metric(r#"nodewright_drifted_nodes{nodewright_name="base"} 0"#);
     assert_eq!(lab.runs("w1"), 1);
+    assert_eq!(lab.events("w1").iter().filter(|event| event.starts_with("Drifted")).count(), 1);
 }
 
 /// Two hosts in one test, because the second takes 15 s to show that it has given up.
