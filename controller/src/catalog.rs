@@ -1,16 +1,25 @@
 //! All resources at one moment, parsed. Every decision sees a whole catalog, never part of one.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
+use k8s_openapi::api::apps::v1::ControllerRevision;
 use kube::{ResourceExt, core::ObjectMeta};
 use nodewright_api::{
-    crd::{Group, NodeWright},
+    crd::{DeploymentPolicy, Group, NodeWright},
     id::{ResourceUid, RevisionId},
     keys,
     node::NodeView,
     protocol::{Purpose, Revision, ValueRef},
-    spec::{DEFAULT_COMPARTMENT, Pace, PolicySpec, Spec},
+    spec::{DEFAULT_COMPARTMENT, Pace, Package, PolicySpec, Spec},
 };
+
+use crate::status::SHADOWED;
+
+pub type Objects = BTreeMap<(Group, String), Arc<NodeWright>>;
+pub type Policies = BTreeMap<(Group, String), DeploymentPolicy>;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Catalog {
@@ -28,7 +37,32 @@ pub fn version(meta: &ObjectMeta) -> (ResourceUid, (i64, bool, bool)) {
     (meta.uid.clone().unwrap_or_default().into(), (meta.generation.unwrap_or(0), flag("pause"), flag("disable")))
 }
 
+/// A Skyhook stays shadowed after its NodeWright has gone; its status remembers.
+pub fn is_shadowed(group: Group, object: &NodeWright, all: &Objects) -> bool {
+    let marked = object.status.iter().flat_map(|status| &status.conditions).any(|it| it.type_ == SHADOWED);
+    group == Group::Skyhook && (marked || all.contains_key(&(Group::NodeWright, object.name_any())))
+}
+
 impl Catalog {
+    /// Its resources have no revisions and no target yet.
+    pub fn new(objects: &Objects, policies: &Policies) -> Self {
+        let mut catalog = Self::default();
+        for ((group, name), object) in objects {
+            catalog.versions.extend([version(&object.metadata)]);
+            if is_shadowed(*group, object, objects) {
+                continue;
+            }
+            let mut resource = Resource::new(*group, object);
+            let skyhook = objects.get(&(Group::Skyhook, name.clone())).filter(|_| *group == Group::NodeWright);
+            resource.succeeds = skyhook.and_then(|skyhook| skyhook.uid()).map(ResourceUid::from);
+            let policy = resource.spec.policy_name().map(|name| (*group, name.to_owned()));
+            resource.policy = policy.and_then(|key| Some(policies.get(&key)?.spec.clone()));
+            catalog.resources.push(resource);
+        }
+        catalog.resources.sort_by(|a, b| (a.spec.priority, &a.name).cmp(&(b.spec.priority, &b.name)));
+        catalog
+    }
+
     pub fn get(&self, uid: &ResourceUid) -> Option<&Resource> {
         self.resources.iter().find(|resource| resource.uid == *uid)
     }
@@ -116,6 +150,44 @@ impl Resource {
             revisions: BTreeMap::new(),
             problem: None,
         }
+    }
+
+    /// Takes its own among the stored revisions, and returns the revision that `packages` make. If they are invalid,
+    /// the latest stored one stays the target.
+    pub fn revise<'a>(
+        &mut self,
+        packages: &BTreeMap<String, Package>,
+        stored: impl IntoIterator<Item = &'a ControllerRevision>,
+    ) -> Option<Revision> {
+        let stored: BTreeMap<RevisionId, (i64, Revision)> = (stored.into_iter())
+            .map(|it| (RevisionId::from(it.name_any()), it))
+            .filter(|(id, _)| id.belongs_to(&self.uid))
+            .filter_map(|(id, it)| Some((id, (it.revision, Revision::read(it).ok()?))))
+            .collect();
+        self.revisions =
+            stored.iter().map(|(id, (generation, content))| (id.clone(), Summary::of(content, *generation))).collect();
+        let latest = self.latest().cloned();
+        Revision::new(packages, self.generation, latest.as_ref().map(|id| &stored[id].1))
+            .map_err(|invalid| (self.target, self.problem) = (latest, Some(Problem::Invalid(invalid.to_string()))))
+            .ok()
+    }
+
+    fn latest(&self) -> Option<&RevisionId> {
+        self.revisions.iter().max_by_key(|(_, it)| it.generation).map(|(id, _)| id)
+    }
+
+    /// Whether this revision has yet to be stored as the latest. An uninstall needs no revision, and the garbage
+    /// collector may be deleting them.
+    pub fn must_store(&self, id: &RevisionId) -> bool {
+        self.latest() != Some(id) && !self.deleting
+    }
+
+    pub fn aim_at(&mut self, revision: &Revision) {
+        let id = revision.id(&self.uid);
+        if self.must_store(&id) || !self.revisions.contains_key(&id) {
+            self.revisions.insert(id.clone(), Summary::of(revision, self.generation));
+        }
+        self.target = Some(id);
     }
 
     pub fn selects(&self, node: &NodeView) -> bool {

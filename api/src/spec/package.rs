@@ -13,7 +13,7 @@ use wildmatch::WildMatch;
 use super::{EnvVar, Quantity};
 use crate::time::GoDuration;
 
-const VERSION: &str = r"^v?[0-9]{1,18}(\.[0-9]{1,18}){0,2}(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?$";
+pub const VERSION: &str = r"^v?[0-9]{1,18}(\.[0-9]{1,18}){0,2}(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?$";
 
 // Unset fields are left out when stored, so that a new field does not change the identity of existing revisions.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]

@@ -20,9 +20,11 @@ use super::{
     Retry, World,
     cache::{Cache, Stored},
     is_outdated, notified, post_params,
-    resources::is_shadowed,
 };
-use crate::{catalog::Catalog, milestones, status};
+use crate::{
+    catalog::{Catalog, is_shadowed},
+    milestones, status,
+};
 
 /// Lets a burst of news, such as a short package's whole run, become one write.
 const GATHER: Duration = Duration::from_millis(50);

@@ -1,6 +1,6 @@
 //! Turns resource objects into the catalog, storing a revision for each edit of their packages.
 
-use std::{collections::BTreeMap, sync::Arc, time::Instant};
+use std::{sync::Arc, time::Instant};
 
 use k8s_openapi::api::apps::v1::ControllerRevision;
 use kube::{
@@ -10,27 +10,16 @@ use kube::{
 };
 use nodewright_api::{
     crd::{Group, NodeWright},
-    id::{ResourceUid, RevisionId},
     keys,
-    protocol::Revision,
     spec::Package,
 };
 use serde_json::json;
 
 use super::{Retry, World, notified, patch_params, post_params};
-use crate::{
-    catalog::{self, Catalog, Problem, Resource, Summary, Versions},
-    status::SHADOWED,
-};
+use crate::catalog::{self, Catalog, Problem, Resource, Versions};
 
 /// One uncached read of the resources, and when it began.
 pub type Read = (Instant, Versions);
-
-/// A Skyhook stays shadowed after its NodeWright has gone; its status remembers.
-pub fn is_shadowed(group: Group, object: &NodeWright, all: &BTreeMap<(Group, String), Arc<NodeWright>>) -> bool {
-    let marked = object.status.iter().flat_map(|status| &status.conditions).any(|it| it.type_ == SHADOWED);
-    group == Group::Skyhook && (marked || all.contains_key(&(Group::NodeWright, object.name_any())))
-}
 
 impl World {
     pub(super) async fn keep_catalog(&self) -> anyhow::Result<()> {
@@ -63,55 +52,33 @@ impl World {
 
     async fn build_catalog(&self) -> Catalog {
         let objects = self.cache().objects.clone();
-        let mut catalog = Catalog::default();
-        for ((group, name), object) in &objects {
-            catalog.versions.extend([catalog::version(&object.metadata)]);
-            if is_shadowed(*group, object, &objects) {
-                continue;
-            }
-            let mut resource = Resource::new(*group, object);
-            let skyhook = objects.get(&(Group::Skyhook, name.clone())).filter(|_| *group == Group::NodeWright);
-            resource.succeeds = skyhook.and_then(|skyhook| skyhook.uid()).map(ResourceUid::from);
-            let policy = resource.spec.policy_name().map(|name| (*group, name.to_owned()));
-            resource.policy = policy.and_then(|key| Some(self.cache().policies.get(&key)?.spec.clone()));
-            if let Err(error) = self.store_target(&mut resource, object).await {
+        let mut catalog = Catalog::new(&objects, &self.cache().policies);
+        for resource in &mut catalog.resources {
+            let object = &objects[&(resource.group, resource.name.clone())];
+            if let Err(error) = self.store_target(resource, object).await {
                 // Holding every node is the safe side: the old target would open gates that the new one keeps shut.
                 resource.problem = Some(Problem::NotStored(format!("cannot store the revision: {error}")));
             }
-            catalog.resources.push(resource);
         }
-        catalog.resources.sort_by(|a, b| (a.spec.priority, &a.name).cmp(&(b.spec.priority, &b.name)));
         catalog
     }
 
     /// Sets the resource's revisions, and its target once that is stored and safe to grant.
     async fn store_target(&self, resource: &mut Resource, object: &NodeWright) -> kube::Result<()> {
-        let mut stored: BTreeMap<RevisionId, (Arc<ControllerRevision>, Revision)> = (self.cache().revisions.iter())
-            .filter(|(name, _)| RevisionId::from(*name).belongs_to(&resource.uid))
-            .filter_map(|(name, it)| Some((name.into(), (it.clone(), Revision::read(it).ok()?))))
-            .collect();
-        resource.revisions =
-            stored.iter().map(|(id, (it, content))| (id.clone(), Summary::of(content, it.revision))).collect();
-        let latest = stored.iter().max_by_key(|(_, (it, _))| it.revision).map(|(id, _)| id.clone());
-        let revision =
-            match Revision::new(&object.spec.packages, resource.generation, latest.as_ref().map(|id| &stored[id].1)) {
-                Ok(revision) => revision,
-                Err(invalid) => {
-                    (resource.target, resource.problem) = (latest, Some(Problem::Invalid(invalid.to_string())));
-                    return Ok(());
-                }
-            };
+        let stored = self.cache().revisions.clone();
+        let Some(revision) = resource.revise(&object.spec.packages, stored.values().map(Arc::as_ref)) else {
+            return Ok(());
+        };
         let id = revision.id(&resource.uid);
 
         // Without the finalizer a deletion would leave no time to uninstall.
         if object.spec.packages.values().any(Package::can_uninstall) && !resource.deleting {
             self.set_finalizer(resource.group, object, true).await?;
         }
-        // An uninstall needs no revision, and the garbage collector may be deleting them.
-        if latest.as_ref() != Some(&id) && !resource.deleting {
+        if resource.must_store(&id) {
             let api = self.at_home::<ControllerRevision>();
-            let written = match stored.remove(&id) {
-                Some((old, _)) => {
+            let written = match stored.get(id.as_str()).filter(|_| resource.revisions.contains_key(&id)) {
+                Some(old) => {
                     let patch = json!({"metadata": {"resourceVersion": old.resource_version()}, "revision": resource.generation});
                     self.request(api.patch(id.as_str(), &patch_params(), &Patch::Merge(patch))).await?
                 }
@@ -128,10 +95,8 @@ impl World {
                 }
             };
             self.cache().update_revision(written);
-            resource.revisions.insert(id.clone(), Summary::of(&revision, resource.generation));
         }
-        resource.revisions.entry(id.clone()).or_insert_with(|| Summary::of(&revision, resource.generation));
-        resource.target = Some(id);
+        resource.aim_at(&revision);
         Ok(())
     }
 
