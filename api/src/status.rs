@@ -64,11 +64,15 @@ impl State {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Status {
+    /// The worst status of any node, unless the resource is disabled, paused or blocked as a whole.
     pub status: State,
+    /// The generation that this status is about.
     pub observed_generation: i64,
     /// Complete and selected nodes, as `3/5`.
     pub complete_nodes: String,
+    /// How many nodes are at work.
     pub nodes_in_progress: u32,
+    /// Each package, as `name:version`.
     pub package_list: String,
     /// At most 100 nodes, unfinished ones first.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -76,11 +80,13 @@ pub struct Status {
     /// What unfinished nodes wait for, or why they failed: at most 20, the worst first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub node_details: Vec<NodeDetail>,
+    /// With a DeploymentPolicy: each compartment's progress, by name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub compartment_statuses: BTreeMap<String, CompartmentStatus>,
     /// When the next window opens, while all are closed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next_window: Option<String>,
+    /// `Ready` is always there; the others only while they are true.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -88,21 +94,32 @@ pub struct Status {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct NodeDetail {
+    /// The node's name.
     pub node: String,
+    /// This resource's status on the node.
     pub status: State,
+    /// The cause, in one word.
     pub reason: String,
+    /// The cause in full, with a failure's last lines.
     pub message: String,
+    /// When the status or the reason last changed.
     pub since: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CompartmentStatus {
+    /// Nodes in the compartment.
     pub matched: u32,
+    /// Nodes that its budget admits at once.
     pub ceiling: u32,
+    /// Nodes at work.
     pub in_progress: u32,
+    /// Nodes that are complete.
     pub completed: u32,
+    /// Complete nodes, in percent.
     pub progress_percent: u32,
+    /// With a strategy: how its batches have gone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub batch_state: Option<BatchState>,
 }
@@ -112,10 +129,16 @@ pub struct CompartmentStatus {
 pub struct BatchState {
     /// Counted from 1.
     pub current_batch: u32,
+    /// Failed batches in a row.
     pub consecutive_failures: u32,
+    /// Nodes that succeeded in batches that have ended.
     pub completed_nodes: u32,
+    /// Nodes that failed in batches that have ended.
     pub failed_nodes: u32,
+    /// Failed batches have stopped the compartment.
     pub should_stop: bool,
+    /// Nodes in the last batch that ended.
     pub last_batch_size: u32,
+    /// That batch missed the threshold.
     pub last_batch_failed: bool,
 }

@@ -9,11 +9,13 @@ use serde::{Deserialize, Serialize};
     "rule": "!has(self.valueFrom) || !has(self.value) || size(self.value) == 0", "message": "set value or valueFrom, not both",
 }]))]
 pub struct EnvVar {
+    /// The variable's name.
     #[schemars(regex(pattern = r"^[ -<>-~]+$"))]
     pub name: String,
     /// `$(VAR)` stands for an earlier variable, KUBERNETES_SERVICE_HOST or KUBERNETES_SERVICE_PORT; `$$` for `$`.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub value: String,
+    /// In place of a value: one source of it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub value_from: Option<EnvSource>,
 }
@@ -28,6 +30,7 @@ pub struct EnvSource {
     /// A ConfigMap in the controller's namespace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub config_map_key_ref: Option<KeyRef>,
+    /// A fact about the node.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub field_ref: Option<FieldRef>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -45,10 +48,13 @@ pub struct PodOnly {}
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct KeyRef {
+    /// The object's name.
     #[schemars(length(max = 253), regex(pattern = r"^[a-z0-9][-a-z0-9.]*$"))]
     pub name: String,
+    /// The key within it.
     #[schemars(length(max = 253), regex(pattern = r"^[-._a-zA-Z0-9]+$"))]
     pub key: String,
+    /// If the object or the key is missing, leave the variable unset and do not fail.
     #[serde(default)]
     pub optional: bool,
 }
@@ -56,7 +62,9 @@ pub struct KeyRef {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct FieldRef {
+    /// The node's name, or its address.
     pub field_path: FieldPath,
+    /// Accepted as in a pod.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = "^(v1)?$"))]
     pub api_version: Option<String>,

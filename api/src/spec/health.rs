@@ -12,6 +12,7 @@ use crate::time::GoDuration;
     "rule": "duration(self.interval) >= duration('1s')", "message": "must be at least 1s", "fieldPath": ".interval",
 }]))]
 pub struct Drift {
+    /// Time between two runs of the checks, give or take a tenth.
     pub interval: GoDuration,
     /// `Repair` runs a package again when its checks fail.
     #[serde(default)]
@@ -31,6 +32,7 @@ pub struct Quarantine {
     /// Past this many nodes, no more are quarantined. Default 20%.
     #[serde(default)]
     pub limit: Budget,
+    /// Each names one fault, and what to do about it.
     #[schemars(length(max = 64), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub rules: Vec<Rule>,
 }
@@ -43,6 +45,7 @@ pub struct Quarantine {
     "rule": "self.cordon || size(self.taints) > 0", "message": "a rule needs cordon or taints",
 }]))]
 pub struct Rule {
+    /// Names the rule in status and Events.
     #[schemars(length(max = 63), regex(pattern = "^[a-z0-9][-a-z0-9]*$"))]
     pub name: String,
     /// The fault: the Node has this condition.
@@ -53,8 +56,10 @@ pub struct Rule {
     /// How long the fault must last before the node is marked. Default 0.
     #[serde(rename = "for")]
     pub hold: Option<GoDuration>,
+    /// Cordon the node while the fault lasts.
     #[serde(default)]
     pub cordon: bool,
+    /// Taints for the node while the fault lasts.
     #[serde(default)]
     #[schemars(length(max = 16))]
     pub taints: Vec<Taint>,
@@ -64,8 +69,10 @@ pub struct Rule {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct NodeCondition {
+    /// The condition's type, such as `KernelDeadlock`.
     #[serde(rename = "type")]
     pub kind: String,
+    /// The status that means a fault.
     #[schemars(extend("enum" = ["True", "False", "Unknown"]))]
     pub status: String,
 }

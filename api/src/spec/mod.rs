@@ -71,6 +71,7 @@ pub struct Spec {
     /// The name of a DeploymentPolicy in the same API group.
     #[schemars(length(max = 253))]
     pub deployment_policy: Option<String>,
+    /// Settings of the DeploymentPolicy that this resource overrides.
     #[serde(default)]
     pub deployment_policy_options: PolicyOptions,
     /// A node with a NoSchedule or NoExecute taint that is not tolerated is blocked.

@@ -58,6 +58,7 @@ pub struct Package {
         "message": "a key is a file name of letters, digits, '-', '_' and '.', and does not start with '..'",
     }]))]
     pub config_map: BTreeMap<String, String>,
+    /// Variables for the package's steps.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 256))]
     pub env: Vec<EnvVar>,
@@ -80,6 +81,7 @@ pub struct Package {
     /// From SIGTERM to SIGKILL when a step is stopped. Default 30s.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub graceful_shutdown: Option<GoDuration>,
+    /// Whether the package can be uninstalled. By default it stays on the host.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub uninstall: Option<Uninstall>,
     /// Accepted, and has no effect: packages run without an agent image of their own.
@@ -168,6 +170,7 @@ pub fn compare_versions(a: &str, b: &str) -> Ordering {
     "message": "a service interrupt needs services", "fieldPath": ".services",
 }]))]
 pub struct Interrupt {
+    /// `noop` only drains. `restartAllServices` reloads sysctl settings, despite its name.
     #[serde(rename = "type")]
     pub kind: InterruptKind,
     /// The systemd units that a `service` interrupt restarts, in order.
@@ -217,9 +220,13 @@ impl Interrupt {
     "message": "memoryLimit is below memoryRequest",
 }]))]
 pub struct Resources {
+    /// The step's share of CPU time under contention.
     pub cpu_request: Option<Quantity>,
+    /// The most CPU time that the step gets.
     pub cpu_limit: Option<Quantity>,
+    /// Memory that the step keeps when the host runs short.
     pub memory_request: Option<Quantity>,
+    /// The most memory that the step gets.
     pub memory_limit: Option<Quantity>,
 }
 

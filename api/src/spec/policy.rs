@@ -45,6 +45,7 @@ impl Budget {
 pub struct PolicySpec {
     /// For nodes in no compartment.
     pub default: Pace,
+    /// A node in several takes fixed before linear before exponential, then the lower ceiling, then the name.
     #[serde(default)]
     #[schemars(length(max = 64), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub compartments: Vec<Compartment>,
@@ -57,8 +58,10 @@ pub struct PolicySpec {
     "rule": "self.name != '__default__'", "message": "__default__ is reserved", "fieldPath": ".name",
 }]))]
 pub struct Compartment {
+    /// Names the compartment in status and metrics.
     #[schemars(length(min = 1, max = 63))]
     pub name: String,
+    /// The compartment's nodes, among those that the resource selects.
     pub selector: Selector,
     #[serde(flatten)]
     pub pace: Pace,
@@ -66,6 +69,7 @@ pub struct Compartment {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Pace {
+    /// How many of these nodes may work at once. It also caps each batch.
     #[schemars(extend("minProperties" = 1))]
     pub budget: Budget,
     /// Without one, nodes go as the budget allows, in no batches.
@@ -87,6 +91,7 @@ pub struct Strategies {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Batching {
+    /// The size of the first batch.
     #[schemars(range(min = 1, max = 2147483647))]
     pub initial_batch: u32,
     /// The percentage of a batch that must succeed.

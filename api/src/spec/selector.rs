@@ -9,8 +9,10 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Selector {
+    /// Labels that must all be there, with these values.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub match_labels: BTreeMap<String, String>,
+    /// Requirements that must all hold.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 256))]
     pub match_expressions: Vec<Requirement>,
@@ -22,9 +24,12 @@ pub struct Selector {
     "message": "In and NotIn need values; Exists and DoesNotExist take none", "fieldPath": ".values",
 }]))]
 pub struct Requirement {
+    /// The label's key.
     #[schemars(length(max = 317), regex(pattern = KEY))]
     pub key: String,
+    /// How the label relates to the values.
     pub operator: Operator,
+    /// For `In` and `NotIn`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub values: Vec<String>,
 }
@@ -82,11 +87,14 @@ impl Effect {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Taint {
+    /// The taint's key.
     #[schemars(length(max = 317), regex(pattern = KEY))]
     pub key: String,
+    /// The taint's value. Default: none.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(regex(pattern = r"^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$"))]
     pub value: String,
+    /// What it does to pods that do not tolerate it.
     pub effect: Effect,
 }
 
@@ -134,10 +142,14 @@ impl FromStr for Taint {
     "message": "Exists takes no value, and Equal needs a key", "fieldPath": ".operator",
 }]))]
 pub struct Toleration {
+    /// The taint's key. Empty, with `Exists`, means every key.
     pub key: String,
+    /// Empty means `Equal`.
     #[schemars(extend("enum" = ["", "Equal", "Exists"]))]
     pub operator: String,
+    /// The taint's value, for `Equal`.
     pub value: String,
+    /// The taint's effect. Empty means every effect.
     #[schemars(extend("enum" = ["", "NoSchedule", "PreferNoSchedule", "NoExecute"]))]
     pub effect: String,
     /// Accepted as in a pod. A taint never stops work in flight, so there is nothing for it to time.

@@ -1,4 +1,4 @@
-# Generated from the types in api/. See api/tests/crds.rs.
+# Generated from the types in api/. See api/tests/generated/.
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -52,6 +52,7 @@ spec:
                   properties:
                     effect:
                       default: ""
+                      description: The taint's effect. Empty means every effect.
                       enum:
                       - ""
                       - NoSchedule
@@ -60,9 +61,11 @@ spec:
                       type: string
                     key:
                       default: ""
+                      description: The taint's key. Empty, with `Exists`, means every key.
                       type: string
                     operator:
                       default: ""
+                      description: Empty means `Equal`.
                       enum:
                       - ""
                       - Equal
@@ -76,6 +79,7 @@ spec:
                       type: integer
                     value:
                       default: ""
+                      description: The taint's value, for `Equal`.
                       type: string
                   type: object
                   x-kubernetes-validations:
@@ -98,6 +102,7 @@ spec:
                 type: string
               deploymentPolicyOptions:
                 default: {}
+                description: Settings of the DeploymentPolicy that this resource overrides.
                 properties:
                   resetBatchStateOnCompletion:
                     description: Overrides the policy's setting.
@@ -149,6 +154,7 @@ spec:
                     - Repair
                     type: string
                   interval:
+                    description: Time between two runs of the checks, give or take a tenth.
                     maxLength: 32
                     pattern: ^(0|([0-9]{1,9}(\.[0-9]{1,9})?(ns|us|µs|ms|s|m|h))+)$
                     type: string
@@ -189,14 +195,17 @@ spec:
                 description: "The nodes to configure. Default: every node."
                 properties:
                   matchExpressions:
+                    description: Requirements that must all hold.
                     items:
                       properties:
                         key:
+                          description: The label's key.
                           maxLength: 317
                           pattern: >-
                             ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                           type: string
                         operator:
+                          description: How the label relates to the values.
                           enum:
                           - In
                           - NotIn
@@ -204,6 +213,7 @@ spec:
                           - DoesNotExist
                           type: string
                         values:
+                          description: For `In` and `NotIn`.
                           items:
                             type: string
                           type: array
@@ -222,6 +232,7 @@ spec:
                   matchLabels:
                     additionalProperties:
                       type: string
+                    description: Labels that must all be there, with these values.
                     type: object
                 type: object
               notice:
@@ -259,6 +270,7 @@ spec:
                             maxItems: 64
                             type: array
                           type:
+                            description: "`noop` only drains. `restartAllServices` reloads sysctl settings, despite its name."
                             enum:
                             - noop
                             - service
@@ -300,15 +312,18 @@ spec:
                       maxProperties: 128
                       type: object
                     env:
+                      description: Variables for the package's steps.
                       items:
                         properties:
                           name:
+                            description: The variable's name.
                             pattern: ^[ -<>-~]+$
                             type: string
                           value:
                             description: "`$(VAR)` stands for an earlier variable, KUBERNETES_SERVICE_HOST or KUBERNETES_SERVICE_PORT; `$$` for `$`."
                             type: string
                           valueFrom:
+                            description: "In place of a value: one source of it."
                             maxProperties: 1
                             minProperties: 1
                             properties:
@@ -316,26 +331,32 @@ spec:
                                 description: A ConfigMap in the controller's namespace.
                                 properties:
                                   key:
+                                    description: The key within it.
                                     maxLength: 253
                                     pattern: ^[-._a-zA-Z0-9]+$
                                     type: string
                                   name:
+                                    description: The object's name.
                                     maxLength: 253
                                     pattern: ^[a-z0-9][-a-z0-9.]*$
                                     type: string
                                   optional:
                                     default: false
+                                    description: If the object or the key is missing, leave the variable unset and do not fail.
                                     type: boolean
                                 required:
                                 - key
                                 - name
                                 type: object
                               fieldRef:
+                                description: A fact about the node.
                                 properties:
                                   apiVersion:
+                                    description: Accepted as in a pod.
                                     pattern: ^(v1)?$
                                     type: string
                                   fieldPath:
+                                    description: The node's name, or its address.
                                     enum:
                                     - spec.nodeName
                                     - status.hostIP
@@ -361,15 +382,18 @@ spec:
                                 description: A Secret in the controller's namespace.
                                 properties:
                                   key:
+                                    description: The key within it.
                                     maxLength: 253
                                     pattern: ^[-._a-zA-Z0-9]+$
                                     type: string
                                   name:
+                                    description: The object's name.
                                     maxLength: 253
                                     pattern: ^[a-z0-9][-a-z0-9.]*$
                                     type: string
                                   optional:
                                     default: false
+                                    description: If the object or the key is missing, leave the variable unset and do not fail.
                                     type: boolean
                                 required:
                                 - key
@@ -408,6 +432,7 @@ spec:
                           maxItems: 64
                           type: array
                         type:
+                          description: "`noop` only drains. `restartAllServices` reloads sysctl settings, despite its name."
                           enum:
                           - noop
                           - service
@@ -429,21 +454,25 @@ spec:
                       description: "Bounds for each step's cgroup: all four or none. Default: no limit."
                       properties:
                         cpuLimit:
+                          description: The most CPU time that the step gets.
                           maxLength: 32
                           minimum: 0
                           pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTP]i|[mkMGTP]|[eE][0-9]{1,2})?$
                           x-kubernetes-int-or-string: true
                         cpuRequest:
+                          description: The step's share of CPU time under contention.
                           maxLength: 32
                           minimum: 0
                           pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTP]i|[mkMGTP]|[eE][0-9]{1,2})?$
                           x-kubernetes-int-or-string: true
                         memoryLimit:
+                          description: The most memory that the step gets.
                           maxLength: 32
                           minimum: 0
                           pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTP]i|[mkMGTP]|[eE][0-9]{1,2})?$
                           x-kubernetes-int-or-string: true
                         memoryRequest:
+                          description: Memory that the step keeps when the host runs short.
                           maxLength: 32
                           minimum: 0
                           pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTP]i|[mkMGTP]|[eE][0-9]{1,2})?$
@@ -464,6 +493,7 @@ spec:
                       pattern: ^(0|([0-9]{1,9}(\.[0-9]{1,9})?(ns|us|µs|ms|s|m|h))+)$
                       type: string
                     uninstall:
+                      description: Whether the package can be uninstalled. By default it stays on the host.
                       properties:
                         apply:
                           default: false
@@ -524,14 +554,17 @@ spec:
                 description: "Running or Pending pods that match are never evicted; the node waits. Default: no pod."
                 properties:
                   matchExpressions:
+                    description: Requirements that must all hold.
                     items:
                       properties:
                         key:
+                          description: The label's key.
                           maxLength: 317
                           pattern: >-
                             ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                           type: string
                         operator:
+                          description: How the label relates to the values.
                           enum:
                           - In
                           - NotIn
@@ -539,6 +572,7 @@ spec:
                           - DoesNotExist
                           type: string
                         values:
+                          description: For `In` and `NotIn`.
                           items:
                             type: string
                           type: array
@@ -557,6 +591,7 @@ spec:
                   matchLabels:
                     additionalProperties:
                       type: string
+                    description: Labels that must all be there, with these values.
                     type: object
                 type: object
               priority:
@@ -587,10 +622,12 @@ spec:
                     - message: set count or percent, not both
                       rule: "!has(self.count) || !has(self.percent)"
                   rules:
+                    description: Each names one fault, and what to do about it.
                     items:
                       properties:
                         cordon:
                           default: false
+                          description: Cordon the node while the fault lasts.
                           type: boolean
                         for:
                           description: How long the fault must last before the node is marked. Default 0.
@@ -609,6 +646,7 @@ spec:
                               maxItems: 64
                               type: array
                             type:
+                              description: "`noop` only drains. `restartAllServices` reloads sysctl settings, despite its name."
                               enum:
                               - noop
                               - service
@@ -623,6 +661,7 @@ spec:
                             message: a service interrupt needs services
                             rule: self.type != 'service' || (has(self.services) && size(self.services) > 0)
                         name:
+                          description: Names the rule in status and Events.
                           maxLength: 63
                           pattern: ^[a-z0-9][-a-z0-9]*$
                           type: string
@@ -630,12 +669,14 @@ spec:
                           description: "The fault: the Node has this condition."
                           properties:
                             status:
+                              description: The status that means a fault.
                               enum:
                               - "True"
                               - "False"
                               - Unknown
                               type: string
                             type:
+                              description: The condition's type, such as `KernelDeadlock`.
                               type: string
                           required:
                           - status
@@ -647,20 +688,24 @@ spec:
                           type: string
                         taints:
                           default: []
+                          description: Taints for the node while the fault lasts.
                           items:
                             properties:
                               effect:
+                                description: What it does to pods that do not tolerate it.
                                 enum:
                                 - NoSchedule
                                 - PreferNoSchedule
                                 - NoExecute
                                 type: string
                               key:
+                                description: The taint's key.
                                 maxLength: 317
                                 pattern: >-
                                   ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                                 type: string
                               value:
+                                description: "The taint's value. Default: none."
                                 pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                                 type: string
                             required:
@@ -766,11 +811,14 @@ spec:
                 additionalProperties:
                   properties:
                     batchState:
+                      description: "With a strategy: how its batches have gone."
                       properties:
                         completedNodes:
+                          description: Nodes that succeeded in batches that have ended.
                           minimum: 0
                           type: integer
                         consecutiveFailures:
+                          description: Failed batches in a row.
                           minimum: 0
                           type: integer
                         currentBatch:
@@ -778,14 +826,18 @@ spec:
                           minimum: 0
                           type: integer
                         failedNodes:
+                          description: Nodes that failed in batches that have ended.
                           minimum: 0
                           type: integer
                         lastBatchFailed:
+                          description: That batch missed the threshold.
                           type: boolean
                         lastBatchSize:
+                          description: Nodes in the last batch that ended.
                           minimum: 0
                           type: integer
                         shouldStop:
+                          description: Failed batches have stopped the compartment.
                           type: boolean
                       required:
                       - completedNodes
@@ -797,18 +849,23 @@ spec:
                       - shouldStop
                       type: object
                     ceiling:
+                      description: Nodes that its budget admits at once.
                       minimum: 0
                       type: integer
                     completed:
+                      description: Nodes that are complete.
                       minimum: 0
                       type: integer
                     inProgress:
+                      description: Nodes at work.
                       minimum: 0
                       type: integer
                     matched:
+                      description: Nodes in the compartment.
                       minimum: 0
                       type: integer
                     progressPercent:
+                      description: Complete nodes, in percent.
                       minimum: 0
                       type: integer
                   required:
@@ -818,12 +875,14 @@ spec:
                   - matched
                   - progressPercent
                   type: object
+                description: "With a DeploymentPolicy: each compartment's progress, by name."
                 type: object
               completeNodes:
                 default: ""
                 description: Complete and selected nodes, as `3/5`.
                 type: string
               conditions:
+                description: "`Ready` is always there; the others only while they are true."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -881,14 +940,19 @@ spec:
                 items:
                   properties:
                     message:
+                      description: The cause in full, with a failure's last lines.
                       type: string
                     node:
+                      description: The node's name.
                       type: string
                     reason:
+                      description: The cause, in one word.
                       type: string
                     since:
+                      description: When the status or the reason last changed.
                       type: string
                     status:
+                      description: This resource's status on the node.
                       enum:
                       - complete
                       - disabled
@@ -923,17 +987,23 @@ spec:
                 type: object
               nodesInProgress:
                 default: 0
+                description: How many nodes are at work.
                 minimum: 0
                 type: integer
               observedGeneration:
                 default: 0
+                description: The generation that this status is about.
                 format: int64
                 type: integer
               packageList:
                 default: ""
+                description: Each package, as `name:version`.
                 type: string
               status:
                 default: unknown
+                description: >-
+                  The worst status of any node, unless the resource is disabled, paused or
+                  blocked as a whole.
                 enum:
                 - complete
                 - disabled
@@ -978,9 +1048,13 @@ spec:
             properties:
               compartments:
                 default: []
+                description: >-
+                  A node in several takes fixed before linear before exponential, then the lower
+                  ceiling, then the name.
                 items:
                   properties:
                     budget:
+                      description: How many of these nodes may work at once. It also caps each batch.
                       minProperties: 1
                       properties:
                         count:
@@ -998,20 +1072,25 @@ spec:
                       - message: set count or percent, not both
                         rule: "!has(self.count) || !has(self.percent)"
                     name:
+                      description: Names the compartment in status and metrics.
                       maxLength: 63
                       minLength: 1
                       type: string
                     selector:
+                      description: The compartment's nodes, among those that the resource selects.
                       properties:
                         matchExpressions:
+                          description: Requirements that must all hold.
                           items:
                             properties:
                               key:
+                                description: The label's key.
                                 maxLength: 317
                                 pattern: >-
                                   ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                                 type: string
                               operator:
+                                description: How the label relates to the values.
                                 enum:
                                 - In
                                 - NotIn
@@ -1019,6 +1098,7 @@ spec:
                                 - DoesNotExist
                                 type: string
                               values:
+                                description: For `In` and `NotIn`.
                                 items:
                                   type: string
                                 type: array
@@ -1037,6 +1117,7 @@ spec:
                         matchLabels:
                           additionalProperties:
                             type: string
+                          description: Labels that must all be there, with these values.
                           type: object
                       type: object
                     strategy:
@@ -1066,6 +1147,7 @@ spec:
                               type: integer
                             initialBatch:
                               default: 1
+                              description: The size of the first batch.
                               maximum: 2147483647
                               minimum: 1
                               type: integer
@@ -1094,6 +1176,7 @@ spec:
                               type: integer
                             initialBatch:
                               default: 1
+                              description: The size of the first batch.
                               maximum: 2147483647
                               minimum: 1
                               type: integer
@@ -1127,6 +1210,7 @@ spec:
                               type: integer
                             initialBatch:
                               default: 1
+                              description: The size of the first batch.
                               maximum: 2147483647
                               minimum: 1
                               type: integer
@@ -1158,6 +1242,7 @@ spec:
                 description: For nodes in no compartment.
                 properties:
                   budget:
+                    description: How many of these nodes may work at once. It also caps each batch.
                     minProperties: 1
                     properties:
                       count:
@@ -1201,6 +1286,7 @@ spec:
                             type: integer
                           initialBatch:
                             default: 1
+                            description: The size of the first batch.
                             maximum: 2147483647
                             minimum: 1
                             type: integer
@@ -1229,6 +1315,7 @@ spec:
                             type: integer
                           initialBatch:
                             default: 1
+                            description: The size of the first batch.
                             maximum: 2147483647
                             minimum: 1
                             type: integer
@@ -1262,6 +1349,7 @@ spec:
                             type: integer
                           initialBatch:
                             default: 1
+                            description: The size of the first batch.
                             maximum: 2147483647
                             minimum: 1
                             type: integer
@@ -1345,6 +1433,7 @@ spec:
                   properties:
                     effect:
                       default: ""
+                      description: The taint's effect. Empty means every effect.
                       enum:
                       - ""
                       - NoSchedule
@@ -1353,9 +1442,11 @@ spec:
                       type: string
                     key:
                       default: ""
+                      description: The taint's key. Empty, with `Exists`, means every key.
                       type: string
                     operator:
                       default: ""
+                      description: Empty means `Equal`.
                       enum:
                       - ""
                       - Equal
@@ -1369,6 +1460,7 @@ spec:
                       type: integer
                     value:
                       default: ""
+                      description: The taint's value, for `Equal`.
                       type: string
                   type: object
                   x-kubernetes-validations:
@@ -1391,6 +1483,7 @@ spec:
                 type: string
               deploymentPolicyOptions:
                 default: {}
+                description: Settings of the DeploymentPolicy that this resource overrides.
                 properties:
                   resetBatchStateOnCompletion:
                     description: Overrides the policy's setting.
@@ -1442,6 +1535,7 @@ spec:
                     - Repair
                     type: string
                   interval:
+                    description: Time between two runs of the checks, give or take a tenth.
                     maxLength: 32
                     pattern: ^(0|([0-9]{1,9}(\.[0-9]{1,9})?(ns|us|µs|ms|s|m|h))+)$
                     type: string
@@ -1482,14 +1576,17 @@ spec:
                 description: "The nodes to configure. Default: every node."
                 properties:
                   matchExpressions:
+                    description: Requirements that must all hold.
                     items:
                       properties:
                         key:
+                          description: The label's key.
                           maxLength: 317
                           pattern: >-
                             ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                           type: string
                         operator:
+                          description: How the label relates to the values.
                           enum:
                           - In
                           - NotIn
@@ -1497,6 +1594,7 @@ spec:
                           - DoesNotExist
                           type: string
                         values:
+                          description: For `In` and `NotIn`.
                           items:
                             type: string
                           type: array
@@ -1515,6 +1613,7 @@ spec:
                   matchLabels:
                     additionalProperties:
                       type: string
+                    description: Labels that must all be there, with these values.
                     type: object
                 type: object
               notice:
@@ -1552,6 +1651,7 @@ spec:
                             maxItems: 64
                             type: array
                           type:
+                            description: "`noop` only drains. `restartAllServices` reloads sysctl settings, despite its name."
                             enum:
                             - noop
                             - service
@@ -1593,15 +1693,18 @@ spec:
                       maxProperties: 128
                       type: object
                     env:
+                      description: Variables for the package's steps.
                       items:
                         properties:
                           name:
+                            description: The variable's name.
                             pattern: ^[ -<>-~]+$
                             type: string
                           value:
                             description: "`$(VAR)` stands for an earlier variable, KUBERNETES_SERVICE_HOST or KUBERNETES_SERVICE_PORT; `$$` for `$`."
                             type: string
                           valueFrom:
+                            description: "In place of a value: one source of it."
                             maxProperties: 1
                             minProperties: 1
                             properties:
@@ -1609,26 +1712,32 @@ spec:
                                 description: A ConfigMap in the controller's namespace.
                                 properties:
                                   key:
+                                    description: The key within it.
                                     maxLength: 253
                                     pattern: ^[-._a-zA-Z0-9]+$
                                     type: string
                                   name:
+                                    description: The object's name.
                                     maxLength: 253
                                     pattern: ^[a-z0-9][-a-z0-9.]*$
                                     type: string
                                   optional:
                                     default: false
+                                    description: If the object or the key is missing, leave the variable unset and do not fail.
                                     type: boolean
                                 required:
                                 - key
                                 - name
                                 type: object
                               fieldRef:
+                                description: A fact about the node.
                                 properties:
                                   apiVersion:
+                                    description: Accepted as in a pod.
                                     pattern: ^(v1)?$
                                     type: string
                                   fieldPath:
+                                    description: The node's name, or its address.
                                     enum:
                                     - spec.nodeName
                                     - status.hostIP
@@ -1654,15 +1763,18 @@ spec:
                                 description: A Secret in the controller's namespace.
                                 properties:
                                   key:
+                                    description: The key within it.
                                     maxLength: 253
                                     pattern: ^[-._a-zA-Z0-9]+$
                                     type: string
                                   name:
+                                    description: The object's name.
                                     maxLength: 253
                                     pattern: ^[a-z0-9][-a-z0-9.]*$
                                     type: string
                                   optional:
                                     default: false
+                                    description: If the object or the key is missing, leave the variable unset and do not fail.
                                     type: boolean
                                 required:
                                 - key
@@ -1701,6 +1813,7 @@ spec:
                           maxItems: 64
                           type: array
                         type:
+                          description: "`noop` only drains. `restartAllServices` reloads sysctl settings, despite its name."
                           enum:
                           - noop
                           - service
@@ -1722,21 +1835,25 @@ spec:
                       description: "Bounds for each step's cgroup: all four or none. Default: no limit."
                       properties:
                         cpuLimit:
+                          description: The most CPU time that the step gets.
                           maxLength: 32
                           minimum: 0
                           pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTP]i|[mkMGTP]|[eE][0-9]{1,2})?$
                           x-kubernetes-int-or-string: true
                         cpuRequest:
+                          description: The step's share of CPU time under contention.
                           maxLength: 32
                           minimum: 0
                           pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTP]i|[mkMGTP]|[eE][0-9]{1,2})?$
                           x-kubernetes-int-or-string: true
                         memoryLimit:
+                          description: The most memory that the step gets.
                           maxLength: 32
                           minimum: 0
                           pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTP]i|[mkMGTP]|[eE][0-9]{1,2})?$
                           x-kubernetes-int-or-string: true
                         memoryRequest:
+                          description: Memory that the step keeps when the host runs short.
                           maxLength: 32
                           minimum: 0
                           pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTP]i|[mkMGTP]|[eE][0-9]{1,2})?$
@@ -1757,6 +1874,7 @@ spec:
                       pattern: ^(0|([0-9]{1,9}(\.[0-9]{1,9})?(ns|us|µs|ms|s|m|h))+)$
                       type: string
                     uninstall:
+                      description: Whether the package can be uninstalled. By default it stays on the host.
                       properties:
                         apply:
                           default: false
@@ -1817,14 +1935,17 @@ spec:
                 description: "Running or Pending pods that match are never evicted; the node waits. Default: no pod."
                 properties:
                   matchExpressions:
+                    description: Requirements that must all hold.
                     items:
                       properties:
                         key:
+                          description: The label's key.
                           maxLength: 317
                           pattern: >-
                             ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                           type: string
                         operator:
+                          description: How the label relates to the values.
                           enum:
                           - In
                           - NotIn
@@ -1832,6 +1953,7 @@ spec:
                           - DoesNotExist
                           type: string
                         values:
+                          description: For `In` and `NotIn`.
                           items:
                             type: string
                           type: array
@@ -1850,6 +1972,7 @@ spec:
                   matchLabels:
                     additionalProperties:
                       type: string
+                    description: Labels that must all be there, with these values.
                     type: object
                 type: object
               priority:
@@ -1880,10 +2003,12 @@ spec:
                     - message: set count or percent, not both
                       rule: "!has(self.count) || !has(self.percent)"
                   rules:
+                    description: Each names one fault, and what to do about it.
                     items:
                       properties:
                         cordon:
                           default: false
+                          description: Cordon the node while the fault lasts.
                           type: boolean
                         for:
                           description: How long the fault must last before the node is marked. Default 0.
@@ -1902,6 +2027,7 @@ spec:
                               maxItems: 64
                               type: array
                             type:
+                              description: "`noop` only drains. `restartAllServices` reloads sysctl settings, despite its name."
                               enum:
                               - noop
                               - service
@@ -1916,6 +2042,7 @@ spec:
                             message: a service interrupt needs services
                             rule: self.type != 'service' || (has(self.services) && size(self.services) > 0)
                         name:
+                          description: Names the rule in status and Events.
                           maxLength: 63
                           pattern: ^[a-z0-9][-a-z0-9]*$
                           type: string
@@ -1923,12 +2050,14 @@ spec:
                           description: "The fault: the Node has this condition."
                           properties:
                             status:
+                              description: The status that means a fault.
                               enum:
                               - "True"
                               - "False"
                               - Unknown
                               type: string
                             type:
+                              description: The condition's type, such as `KernelDeadlock`.
                               type: string
                           required:
                           - status
@@ -1940,20 +2069,24 @@ spec:
                           type: string
                         taints:
                           default: []
+                          description: Taints for the node while the fault lasts.
                           items:
                             properties:
                               effect:
+                                description: What it does to pods that do not tolerate it.
                                 enum:
                                 - NoSchedule
                                 - PreferNoSchedule
                                 - NoExecute
                                 type: string
                               key:
+                                description: The taint's key.
                                 maxLength: 317
                                 pattern: >-
                                   ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                                 type: string
                               value:
+                                description: "The taint's value. Default: none."
                                 pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                                 type: string
                             required:
@@ -2059,11 +2192,14 @@ spec:
                 additionalProperties:
                   properties:
                     batchState:
+                      description: "With a strategy: how its batches have gone."
                       properties:
                         completedNodes:
+                          description: Nodes that succeeded in batches that have ended.
                           minimum: 0
                           type: integer
                         consecutiveFailures:
+                          description: Failed batches in a row.
                           minimum: 0
                           type: integer
                         currentBatch:
@@ -2071,14 +2207,18 @@ spec:
                           minimum: 0
                           type: integer
                         failedNodes:
+                          description: Nodes that failed in batches that have ended.
                           minimum: 0
                           type: integer
                         lastBatchFailed:
+                          description: That batch missed the threshold.
                           type: boolean
                         lastBatchSize:
+                          description: Nodes in the last batch that ended.
                           minimum: 0
                           type: integer
                         shouldStop:
+                          description: Failed batches have stopped the compartment.
                           type: boolean
                       required:
                       - completedNodes
@@ -2090,18 +2230,23 @@ spec:
                       - shouldStop
                       type: object
                     ceiling:
+                      description: Nodes that its budget admits at once.
                       minimum: 0
                       type: integer
                     completed:
+                      description: Nodes that are complete.
                       minimum: 0
                       type: integer
                     inProgress:
+                      description: Nodes at work.
                       minimum: 0
                       type: integer
                     matched:
+                      description: Nodes in the compartment.
                       minimum: 0
                       type: integer
                     progressPercent:
+                      description: Complete nodes, in percent.
                       minimum: 0
                       type: integer
                   required:
@@ -2111,12 +2256,14 @@ spec:
                   - matched
                   - progressPercent
                   type: object
+                description: "With a DeploymentPolicy: each compartment's progress, by name."
                 type: object
               completeNodes:
                 default: ""
                 description: Complete and selected nodes, as `3/5`.
                 type: string
               conditions:
+                description: "`Ready` is always there; the others only while they are true."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -2174,14 +2321,19 @@ spec:
                 items:
                   properties:
                     message:
+                      description: The cause in full, with a failure's last lines.
                       type: string
                     node:
+                      description: The node's name.
                       type: string
                     reason:
+                      description: The cause, in one word.
                       type: string
                     since:
+                      description: When the status or the reason last changed.
                       type: string
                     status:
+                      description: This resource's status on the node.
                       enum:
                       - complete
                       - disabled
@@ -2216,17 +2368,23 @@ spec:
                 type: object
               nodesInProgress:
                 default: 0
+                description: How many nodes are at work.
                 minimum: 0
                 type: integer
               observedGeneration:
                 default: 0
+                description: The generation that this status is about.
                 format: int64
                 type: integer
               packageList:
                 default: ""
+                description: Each package, as `name:version`.
                 type: string
               status:
                 default: unknown
+                description: >-
+                  The worst status of any node, unless the resource is disabled, paused or
+                  blocked as a whole.
                 enum:
                 - complete
                 - disabled
@@ -2271,9 +2429,13 @@ spec:
             properties:
               compartments:
                 default: []
+                description: >-
+                  A node in several takes fixed before linear before exponential, then the lower
+                  ceiling, then the name.
                 items:
                   properties:
                     budget:
+                      description: How many of these nodes may work at once. It also caps each batch.
                       minProperties: 1
                       properties:
                         count:
@@ -2291,20 +2453,25 @@ spec:
                       - message: set count or percent, not both
                         rule: "!has(self.count) || !has(self.percent)"
                     name:
+                      description: Names the compartment in status and metrics.
                       maxLength: 63
                       minLength: 1
                       type: string
                     selector:
+                      description: The compartment's nodes, among those that the resource selects.
                       properties:
                         matchExpressions:
+                          description: Requirements that must all hold.
                           items:
                             properties:
                               key:
+                                description: The label's key.
                                 maxLength: 317
                                 pattern: >-
                                   ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                                 type: string
                               operator:
+                                description: How the label relates to the values.
                                 enum:
                                 - In
                                 - NotIn
@@ -2312,6 +2479,7 @@ spec:
                                 - DoesNotExist
                                 type: string
                               values:
+                                description: For `In` and `NotIn`.
                                 items:
                                   type: string
                                 type: array
@@ -2330,6 +2498,7 @@ spec:
                         matchLabels:
                           additionalProperties:
                             type: string
+                          description: Labels that must all be there, with these values.
                           type: object
                       type: object
                     strategy:
@@ -2359,6 +2528,7 @@ spec:
                               type: integer
                             initialBatch:
                               default: 1
+                              description: The size of the first batch.
                               maximum: 2147483647
                               minimum: 1
                               type: integer
@@ -2387,6 +2557,7 @@ spec:
                               type: integer
                             initialBatch:
                               default: 1
+                              description: The size of the first batch.
                               maximum: 2147483647
                               minimum: 1
                               type: integer
@@ -2420,6 +2591,7 @@ spec:
                               type: integer
                             initialBatch:
                               default: 1
+                              description: The size of the first batch.
                               maximum: 2147483647
                               minimum: 1
                               type: integer
@@ -2451,6 +2623,7 @@ spec:
                 description: For nodes in no compartment.
                 properties:
                   budget:
+                    description: How many of these nodes may work at once. It also caps each batch.
                     minProperties: 1
                     properties:
                       count:
@@ -2494,6 +2667,7 @@ spec:
                             type: integer
                           initialBatch:
                             default: 1
+                            description: The size of the first batch.
                             maximum: 2147483647
                             minimum: 1
                             type: integer
@@ -2522,6 +2696,7 @@ spec:
                             type: integer
                           initialBatch:
                             default: 1
+                            description: The size of the first batch.
                             maximum: 2147483647
                             minimum: 1
                             type: integer
@@ -2555,6 +2730,7 @@ spec:
                             type: integer
                           initialBatch:
                             default: 1
+                            description: The size of the first batch.
                             maximum: 2147483647
                             minimum: 1
                             type: integer
