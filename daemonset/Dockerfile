@@ -1,4 +1,7 @@
 # The programs are static, and the agent uses the host's CA certificates, so the image needs nothing else.
-# The build context is the folder that `cargo build --release` fills; see docs/install.md.
+# The context has a folder for each architecture, which `daemonset/build` fills on a machine of that architecture.
+# Nothing runs during the build, so one machine builds the image for all of them without emulation.
 FROM scratch
-COPY nodewright-agent nodewright-runner nodewright-controller /
+ARG TARGETARCH
+COPY --chmod=755 ${TARGETARCH}/nodewright-agent ${TARGETARCH}/nodewright-runner ${TARGETARCH}/nodewright-controller /
+LABEL org.opencontainers.image.title=nodewright-rs org.opencontainers.image.licenses=Apache-2.0

@@ -7,10 +7,8 @@ use nodewright_api::{
     time::GoDuration,
 };
 
-const STARTUP_TAINTS: &str = "node.kubernetes.io/not-ready,node.kubernetes.io/network-unavailable,\
-    node.cloudprovider.kubernetes.io/uninitialized,node.cluster.x-k8s.io/uninitialized,karpenter.sh/unregistered,\
-    startup-taint.cluster-autoscaler.kubernetes.io/*,ignore-taint.cluster-autoscaler.kubernetes.io/*,\
-    readiness.k8s.io/*,*/agent-not-ready,cni.istio.io/not-ready";
+/// The chart needs them too, for the controller's own tolerations.
+const STARTUP_TAINTS: &str = include_str!("../../daemonset/chart/files/startup-taints.txt");
 
 #[derive(Clone, Debug, clap::Parser)]
 pub struct Settings {
@@ -27,7 +25,7 @@ pub struct Settings {
     #[arg(long, env, value_delimiter = ',')]
     pub image_pull_secret: Vec<String>,
     /// Taint keys that every resource tolerates on a gated node; `*` matches anything.
-    #[arg(long, env, value_delimiter = ',', default_value = STARTUP_TAINTS)]
+    #[arg(long, env, value_delimiter = ',', default_values = STARTUP_TAINTS.lines())]
     pub startup_taints: Vec<String>,
     /// How long a node waits after its first rolled-back disruption. It doubles with each further one.
     #[arg(long, env, default_value = "2m", value_parser = |text: &str| GoDuration::parse(text).ok_or("not a duration"))]

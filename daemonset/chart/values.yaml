@@ -1,8 +1,10 @@
 image:
-  # Required: where you have pushed the image.
+  # A released chart has its own. With a checkout: where you have pushed the image.
   repository: ""
   # Default: the chart's appVersion.
   tag: ""
+  # sha256:..., which is pulled in place of the tag.
+  digest: ""
   pullPolicy: IfNotPresent
   # Secrets with which the kubelet pulls this image.
   pullSecrets: []
@@ -21,21 +23,10 @@ reapplyOnReboot: false
 # Secrets in the release's namespace with which agents pull packages, separated by commas.
 imagePullSecret: ""
 # Taint keys that every resource, and the controller's pod, tolerate on a gated node. `*` matches anything; a pod
-# cannot tolerate a pattern, so put such keys in full under controller.tolerations.
-startupTaints:
-  - node.kubernetes.io/not-ready
-  - node.kubernetes.io/network-unavailable
-  - node.cloudprovider.kubernetes.io/uninitialized
-  - node.cluster.x-k8s.io/uninitialized
-  - karpenter.sh/unregistered
-  - startup-taint.cluster-autoscaler.kubernetes.io/*
-  - ignore-taint.cluster-autoscaler.kubernetes.io/*
-  - readiness.k8s.io/*
-  - node.cilium.io/agent-not-ready
-  - ebs.csi.aws.com/agent-not-ready
-  - efs.csi.aws.com/agent-not-ready
-  - "*/agent-not-ready"
-  - cni.istio.io/not-ready
+# cannot tolerate a pattern, so put such keys in full under controller.tolerations. Default: files/startup-taints.txt.
+startupTaints: null
+# More of them, beside those.
+extraStartupTaints: []
 
 # Where packages and the agent's state are kept. It must last across reboots, and allow programs to run.
 copyDirRoot: /var/lib/skyhook
@@ -53,19 +44,50 @@ retire:
   # Make `kubectl delete node` retire the node, through a finalizer on every Node.
   onNodeDelete: false
 
+crds:
+  # Turning this off later deletes none.
+  install: true
+
+# Add the ResourceQuota without which some clusters refuse the system priority classes. GKE gets it in any case.
+criticalPodQuota: false
+
 agent:
   nodeSelector: {}
+  priorityClassName: system-node-critical
+  podAnnotations: {}
   # On the host's loopback address.
   healthPort: 9741
   # For example HTTPS_PROXY and NO_PROXY, for registries.
   env: []
+  # Steps run in cgroups of their own, and do not count against these.
   resources:
     requests: {cpu: 10m, memory: 32Mi}
 
 controller:
-  replicas: 1
+  # They spread over nodes where they can, and share one where they must.
+  replicas: 2
   nodeSelector: {}
   tolerations: []
+  priorityClassName: system-cluster-critical
+  podAnnotations: {}
+  # On the host's loopback address. Metrics have the same port.
   healthPort: 9742
   resources:
     requests: {cpu: 50m, memory: 128Mi}
+
+metrics:
+  # Serve metrics on the node's own address too, without authentication, and add the Service nodewright-metrics.
+  expose: false
+  # For the Prometheus operator. It turns `expose` on.
+  serviceMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  # files/alerts.yaml as a PrometheusRule.
+  alerts:
+    enabled: false
+    labels: {}
+  # files/dashboard.json as a ConfigMap, for Grafana's sidecar.
+  dashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}

@@ -1,7 +1,8 @@
 //! Installs this checkout's build on the lab: one image, and the chart.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -33,28 +34,42 @@ pub fn install(lab: &Lab) -> Result<()> {
 
 /// Brings the release to the lab's values plus `values` (each `key=value`), and waits for its pods.
 pub fn configure(lab: &Lab, values: &[&str]) -> Result<()> {
-    let chart = layout::checkout().join("daemonset/chart");
-    let tag = fs::read_to_string(state("image-tag"))?;
-    let defaults = format!("image.repository={REGISTRY}/nodewright,{LAB_VALUES}");
-    let inputs = format!("{tag} {defaults} {values:?} {}", hash_of_tree(&chart)?);
+    let chart = folder();
+    let inputs = format!("{:?} {LAB_VALUES} {values:?} {}", image()?, hash_of_tree(&chart)?);
     // With the release in it, the stamp also notices a `helm` command that someone else ran.
     let stamp = || format!("{inputs} {:?}", releases(lab));
 
     let intact = lab.get(AGENTS).is_some() && lab.get(CONTROLLER).is_some();
     if !intact || fs::read_to_string(state("installed")).ok() != Some(stamp()) {
         eprintln!("lab: installing the chart{}", values.iter().map(|value| format!(" {value}")).collect::<String>());
-        let mut helm = lab.command("helm");
-        helm.args(["upgrade", "--install", "nodewright"]).arg(&chart).args(["-n", NAMESPACE, "--create-namespace"]);
-        helm.args(["--history-max=2", "--set", &defaults, "--set-string", &format!("image.tag={tag}")]);
-        helm.args(values.iter().flat_map(|value| ["--set", value]));
-        // Helm 4 applies on the server, where it would lose to whoever has scaled the controller.
-        if !lab.command("helm").args(["version", "--short"]).run()?.starts_with("v3") {
-            helm.arg("--force-conflicts");
-        }
-        helm.run()?;
+        upgrade(lab, &chart, values)?.run()?;
         fs::write(state("installed"), stamp())?;
     }
     wait_until_ready(lab)
+}
+
+pub fn folder() -> PathBuf {
+    layout::checkout().join("daemonset/chart")
+}
+
+/// The repository and the tag of the image that was last published.
+pub fn image() -> Result<(String, String)> {
+    Ok((format!("{REGISTRY}/nodewright"), fs::read_to_string(state("image-tag"))?))
+}
+
+/// The `helm` command that installs or upgrades to a chart, with the lab's values plus `values`.
+pub fn upgrade(lab: &Lab, chart: &Path, values: &[&str]) -> Result<Command> {
+    let ((repository, tag), mut helm) = (image()?, lab.command("helm"));
+    helm.args(["upgrade", "--install", "nodewright"]).arg(chart).args(["-n", NAMESPACE, "--create-namespace"]);
+    // A test of the plain manifests that fails leaves them behind.
+    helm.args(["--history-max=2", "--take-ownership", "--set", LAB_VALUES]);
+    helm.args(["--set-string", &format!("image.repository={repository},image.tag={tag}")]);
+    helm.args(values.iter().flat_map(|value| ["--set", value]));
+    // Helm 4 applies on the server, where it would lose to whoever has scaled the controller.
+    if !lab.command("helm").args(["version", "--short"]).run()?.starts_with("v3") {
+        helm.arg("--force-conflicts");
+    }
+    Ok(helm)
 }
 
 pub fn wait_until_ready(lab: &Lab) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use nodewright_integration::layout;
+use nodewright_integration::{layout, process::Run, tools};
 use serde_json::Value;
 
 /// The topics that fit CI's 20 minutes beside a cold build: the main path of each feature.
@@ -28,10 +28,14 @@ pub fn run(filters: &[String], quick: bool) -> Result<()> {
         ensure!(cargo_test().status()?.success(), "unit tests failed");
     }
     let tests = build_end_to_end_tests()?;
+    let selection: Vec<&str> = filters.iter().map(String::as_str).chain(QUICK.into_iter().filter(|_| quick)).collect();
+    // A test cannot fetch it: the lab's network has no way out.
+    if Command::new(&tests).arg("--list").args(&selection).run()?.lines().any(|test| test.starts_with("metrics::")) {
+        tools::fetch_prometheus()?;
+    }
     crate::with_lab(|lab, lock| {
         let mut command = lab.command(tests);
-        command.current_dir(layout::checkout().join("integration")).arg("--test-threads=1").args(filters);
-        command.args(QUICK.iter().filter(|_| quick));
+        command.current_dir(layout::checkout().join("integration")).arg("--test-threads=1").args(&selection);
         ensure!(lock.share_with(&mut command).status()?.success(), "end-to-end tests failed");
         Ok(())
     })

@@ -39,6 +39,10 @@ pub fn server_root() -> PathBuf {
     cache("servers-trixie")
 }
 
+pub fn prometheus_root() -> PathBuf {
+    cache("prometheus-trixie")
+}
+
 pub fn kubernetes() -> PathBuf {
     cache(&format!("kubernetes-{KUBERNETES_VERSION}"))
 }
@@ -72,6 +76,12 @@ pub fn fetch() -> Result<()> {
         ];
         jobs.into_iter().try_for_each(|job| job.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     })
+}
+
+/// Apart from the rest, because it is large and only the tests of metrics need it.
+pub fn fetch_prometheus() -> Result<()> {
+    install_machine_programs()?;
+    fill(&prometheus_root(), |to| debian("extract", "prometheus", "trixie", to))
 }
 
 fn find(program: &str) -> Option<PathBuf> {

@@ -7,7 +7,8 @@ use nodewright_api::{spec::Growth, status::State};
 use super::{Fleet, Gauges, NAME, Registry};
 use crate::{standing::Flag, status::Progress, tally::Sums};
 
-const HEALTH: [(Flag, &str, &str); 3] = [
+const HEALTH: [(Flag, &str, &str); 4] = [
+    (Flag::NodesIgnored, "ignored_nodes", "Nodes with the ignore label, which also count as blocked"),
     (Flag::Drifted, "drifted_nodes", "Nodes on which the checks of a finished package fail"),
     (Flag::Quarantined, "quarantined_nodes", "Nodes in quarantine"),
     (Flag::QuarantineLimitReached, "quarantine_refused_nodes", "Faulty nodes that the limit keeps out of quarantine"),

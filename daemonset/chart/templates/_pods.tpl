@@ -3,8 +3,19 @@ app.kubernetes.io/name: nodewright
 app.kubernetes.io/component: {{ . }}
 {{- end }}
 
+{{/* Takes the chart's context and the component's name. */}}
+{{- define "nodewright.podMetadata" -}}
+labels: {{- include "nodewright.labels" (last .) | nindent 2 }}
+{{- with (get (first .).Values (last .)).podAnnotations }}
+annotations: {{ toJson . }}
+{{- end }}
+{{- end }}
+
 {{/* What both pods need to start on a node that has no pod network yet. */}}
 {{- define "nodewright.pod" -}}
+{{- if eq (int .Values.agent.healthPort) (int .Values.controller.healthPort) }}
+{{- fail "agent.healthPort and controller.healthPort must differ: both are ports of the host" }}
+{{- end -}}
 hostNetwork: true
 dnsPolicy: Default
 enableServiceLinks: false
@@ -20,7 +31,7 @@ imagePullSecrets:
 {{- define "nodewright.container" -}}
 {{- $root := first . }}{{ $component := last . }}{{ $values := get $root.Values $component -}}
 name: {{ $component }}
-image: "{{ required "set image.repository" $root.Values.image.repository }}:{{ $root.Values.image.tag | default $root.Chart.AppVersion }}"
+image: "{{ required "set image.repository" $root.Values.image.repository }}:{{ $root.Values.image.tag | default $root.Chart.AppVersion }}{{ with $root.Values.image.digest }}@{{ . }}{{ end }}"
 imagePullPolicy: {{ $root.Values.image.pullPolicy }}
 command: [/nodewright-{{ $component }}]
 resources: {{ toJson $values.resources }}

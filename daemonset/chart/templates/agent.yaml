@@ -12,12 +12,12 @@ spec:
     rollingUpdate: {maxUnavailable: 50%}
   template:
     metadata:
-      labels: {{- include "nodewright.labels" "agent" | nindent 8 }}
+      {{- include "nodewright.podMetadata" (list . "agent") | nindent 6 }}
     spec:
       {{- include "nodewright.pod" . | nindent 6 }}
       hostPID: true
       serviceAccountName: nodewright-agent
-      priorityClassName: system-node-critical
+      priorityClassName: {{ quote .Values.agent.priorityClassName }}
       nodeSelector: {{ merge (dict "kubernetes.io/os" "linux") .Values.agent.nodeSelector | toJson }}
       affinity:
         nodeAffinity:

@@ -1,3 +1,9 @@
+{{- $startupTaints := .Values.startupTaints }}
+{{- if kindIs "invalid" $startupTaints }}
+{{- $startupTaints = .Files.Get "files/startup-taints.txt" | trim | splitList "\n" }}
+{{- end }}
+{{- $startupTaints = concat $startupTaints .Values.extraStartupTaints }}
+{{- $selector := dict "matchLabels" (include "nodewright.labels" "controller" | fromYaml) -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -6,26 +12,34 @@ metadata:
   labels: {{- include "nodewright.labels" "controller" | nindent 4 }}
 spec:
   replicas: {{ .Values.controller.replicas }}
-  selector:
-    matchLabels: {{- include "nodewright.labels" "controller" | nindent 6 }}
-  # Two replicas cannot share a node's port, and a cluster may have only one node.
+  selector: {{ toJson $selector }}
+  # A new replica takes the node that an old one has left.
   strategy:
     rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   template:
     metadata:
-      labels: {{- include "nodewright.labels" "controller" | nindent 8 }}
+      {{- include "nodewright.podMetadata" (list . "controller") | nindent 6 }}
     spec:
       {{- include "nodewright.pod" . | nindent 6 }}
       serviceAccountName: nodewright-controller
-      priorityClassName: system-cluster-critical
+      priorityClassName: {{ quote .Values.controller.priorityClassName }}
       nodeSelector: {{ merge (dict "kubernetes.io/os" "linux") .Values.controller.nodeSelector | toJson }}
+      # Only preferences, and no port is declared, because a cluster may have one node. The first counts a pod that is
+      # terminating, so an evicted replica avoids its node; the second does not, and decides when each node has one.
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm: {topologyKey: kubernetes.io/hostname, labelSelector: {{ toJson $selector }}}
+      topologySpreadConstraints:
+        - {topologyKey: kubernetes.io/hostname, maxSkew: 1, whenUnsatisfiable: ScheduleAnyway, labelSelector: {{ toJson $selector }}}
       tolerations:
         - {key: {{ regexFind "^[^=:]+" .Values.runtimeRequiredTaint | quote }}, operator: Exists}
         - {key: nodewright.nvidia.com, operator: Exists}
         - {key: skyhook.nvidia.com, operator: Exists}
         - {key: node.kubernetes.io/unschedulable, operator: Exists}
         - {key: nodewright.nvidia.com/disruption, operator: Exists, effect: NoSchedule}
-        {{- range .Values.startupTaints }}{{ if not (contains "*" .) }}
+        {{- range $startupTaints }}{{ if not (contains "*" .) }}
         - {key: {{ quote . }}, operator: Exists}
         {{- end }}{{ end }}
         {{- range .Values.controller.tolerations }}
@@ -43,12 +57,13 @@ spec:
             - {name: CORDON_POST_RUNTIME, value: {{ quote .Values.cordonPostRuntime }}}
             - {name: REAPPLY_ON_REBOOT, value: {{ quote .Values.reapplyOnReboot }}}
             - {name: IMAGE_PULL_SECRET, value: {{ quote .Values.imagePullSecret }}}
-            - {name: STARTUP_TAINTS, value: {{ join "," .Values.startupTaints | quote }}}
+            - {name: STARTUP_TAINTS, value: {{ join "," $startupTaints | quote }}}
             - {name: DISRUPTION_BACKOFF, value: {{ quote .Values.disruptionBackoff }}}
             - {name: RETIRE_POWER_OFF, value: {{ quote .Values.retire.powerOff }}}
             - {name: RETIRE_ON_NODE_DELETE, value: {{ quote .Values.retire.onNodeDelete }}}
-          ports:
-            - {name: health, containerPort: {{ .Values.controller.healthPort }}}
+            {{- if or .Values.metrics.expose .Values.metrics.serviceMonitor.enabled }}
+            - {name: METRICS_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
+            {{- end }}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

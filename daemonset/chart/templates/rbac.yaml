@@ -39,7 +39,7 @@ rules:
   # patch gives notice; delete is for drainConfig.disableEviction.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch, delete]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
-  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
   - {apiGroups: [nodewright.nvidia.com, skyhook.nvidia.com], resources: [nodewrights, skyhooks], verbs: [list, watch, patch]}
   - {apiGroups: [nodewright.nvidia.com, skyhook.nvidia.com], resources: [nodewrights/status, skyhooks/status], verbs: [update]}
   - {apiGroups: [nodewright.nvidia.com, skyhook.nvidia.com], resources: [deploymentpolicies], verbs: [list, watch]}

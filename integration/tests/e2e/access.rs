@@ -1,5 +1,7 @@
 //! What the product's service accounts may do.
 
+use std::collections::BTreeSet;
+
 use nodewright_integration::process::Run;
 use nodewright_integration::*;
 
@@ -82,4 +84,71 @@ fn an_ordinary_run_is_refused_nothing_and_creates_no_pod() {
         assert!(![401, 403, 422].contains(&call.code), "{call:?}");
         assert!(!call.is_write() || call.resource != "pods", "{call:?}");
     }
+}
+
+/// Each `(user, resource, verb)` that our roles allow.
+fn granted(lab: &Lab) -> BTreeSet<(String, String, String)> {
+    let words = |list: &Value| -> Vec<String> { serde_json::from_value(list.clone()).unwrap() };
+    let mut granted = BTreeSet::new();
+    for account in ["nodewright-agent", "nodewright-controller"] {
+        for roles in ["clusterroles", "namespaces/nodewright/roles"] {
+            let role = lab.get(&format!("/apis/rbac.authorization.k8s.io/v1/{roles}/{account}")).unwrap();
+            for rule in role["rules"].as_array().unwrap() {
+                let user = format!("system:serviceaccount:nodewright:{account}");
+                for resource in words(&rule["resources"]) {
+                    granted.extend(words(&rule["verbs"]).into_iter().map(|it| (user.clone(), resource.clone(), it)));
+                }
+            }
+        }
+    }
+    granted
+}
+
+#[test]
+fn every_verb_that_the_roles_grant_is_used() {
+    let lab = Lab::test();
+    let audit = lab.audit();
+    lab.restart_controller();
+    let [host, other] = lab.spare_hosts();
+    lab.kubectl(&format!("delete lease -n nodewright {host} --wait=false"));
+    lab.restart_agent(host);
+
+    let undoable = |version: &str| json!({"version": version, "uninstall": {"enabled": true}});
+    lab.apply(skyhook("legacy", on_nodes(&[host], json!({"packages": {"a": undoable("1")}}))));
+    // Going back to a revision that a node still runs patches it; going on from it deletes it.
+    for (version, hold) in [("1", 9), ("2", 0), ("1", 0), ("3", 9)] {
+        let spec = json!({"interruptionBudget": {"count": hold}, "packages": {"a": undoable(version)}, "additionalTolerations": [{"operator": "Exists"}]});
+        lab.apply_resource("base", on_nodes(&[host], spec));
+        lab.wait_resource("base", "has settled", |it| hold == 0 || it["status"]["status"] == "complete");
+    }
+    for (name, node, by_deletion) in [("evicts", host, false), ("deletes", other, true)] {
+        lab.untaint(node, GATE);
+        lab.create_pod(&pod(name, node));
+        lab.wait_running(name, node);
+        let drain = json!({"notice": "1s", "drainConfig": {"disableEviction": by_deletion}});
+        lab.apply_resource(
+            name,
+            on_nodes(&[node], with(drain, json!({"packages": {"a": interrupting("noop", "true")}}))),
+        );
+        lab.wait_status(name, "complete");
+    }
+    // The deletion of a Node that holds a slot is confirmed by a read.
+    let _fleet = lab.simulate("old", 1);
+    lab.annotate("old-000", "nodewright.nvidia.com/retire", "true");
+    lab.wait("the node is retired", || lab.find_node("old-000").is_none());
+    // A watch is logged when it ends, if not before.
+    lab.restart_controller();
+
+    let mut unused = granted(&lab);
+    let outcome = process::poll("every verb is used", std::time::Duration::from_secs(30), || {
+        for call in audit.calls().into_iter().filter(|call| call.code != 403) {
+            // An apply that creates its object is logged as a patch, and needs both.
+            let verbs = [call.verb.as_str()].into_iter().chain((call.code == 201).then_some("create"));
+            for verb in verbs {
+                unused.remove(&(call.user.clone(), call.resource.clone(), verb.to_owned()));
+            }
+        }
+        unused.is_empty().then_some(())
+    });
+    assert!(outcome.is_ok(), "never used: {unused:#?}");
 }
