@@ -6,6 +6,7 @@ use nodewright_agent::{
     engine,
     host::{self, LinuxHost},
     link::Link,
+    logbook,
 };
 
 /// Runs packages on the host of one node. It belongs in the chart's DaemonSet: it configures and reboots whatever
@@ -23,6 +24,9 @@ struct Arguments {
 }
 
 fn main() -> anyhow::Result<()> {
+    if std::env::args_os().nth(1).is_some_and(|verb| verb == "logs") {
+        return Ok(logbook::Query::parse_from(std::env::args_os().skip(1)).answer()?);
+    }
     let arguments = Arguments::parse();
     let mut config = kube::Config::incluster_env().context("the agent runs only as a pod")?;
     let runner = std::fs::read(std::env::current_exe()?.with_file_name(host::RUNNER)).context(host::RUNNER)?;
@@ -37,11 +41,13 @@ fn main() -> anyhow::Result<()> {
     // A proxy in the environment is for registries.
     config.proxy_url = None;
     host::enter()?;
+    let linked = logbook::link_reader();
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(async {
         let service = nodewright_service::Service::start()?;
         service.serve(arguments.health_address, None).await?;
+        linked.inspect_err(|error| tracing::warn!(%error, "`kubectl nodewright package logs` will not work")).ok();
         let namespace = config.default_namespace.clone();
         let link = Link { client: config.try_into()?, namespace, node: arguments.node };
         let host = LinuxHost::new(arguments.host, runner);

@@ -16,6 +16,7 @@ use std::{
 };
 
 use cap_std::fs::Dir;
+#[cfg(target_os = "linux")]
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use tar::{Entry, EntryType};
 use tempfile::TempDir;
@@ -93,7 +94,10 @@ impl Unpacker {
         if self.entries <= FEW_ENTRIES {
             sync_each(&package)?;
         } else {
+            #[cfg(target_os = "linux")]
             nix::unistd::syncfs(File::open(&package)?).map_err(io::Error::from)?;
+            #[cfg(not(target_os = "linux"))]
+            sync_each(&package)?;
         }
         // The rename itself need not be synced: if it is lost, the image is fetched again.
         fs::rename(package, destination)?;
@@ -217,8 +221,11 @@ impl Unpacker {
     fn write_file(&mut self, entry: &mut Entry<impl Read>, destination: &Path) -> Result<(), Error> {
         let mut file = File::create_new(destination)?;
         // Dirty pages are not dropped by this advice; the kernel only starts to write them.
+        #[cfg(target_os = "linux")]
         let write_back =
             |file: &File, from: u64| posix_fadvise(file, from as _, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED);
+        #[cfg(not(target_os = "linux"))]
+        let write_back = |_: &File, _: u64| nix::Result::Ok(());
         let (mut length, mut flushed) = (0, 0);
         loop {
             let count = fill(entry, &mut self.buffer)?;

@@ -2,7 +2,9 @@
 //!
 //! The caller lives in the host's mount, PID and network namespaces, so every path here is a plain host path.
 //!
-//! The registry protocol is spoken directly, with `oci-client` parsing only image names: containerd's settings
+//! [`push`] is the other direction, for the plugin and the lab.
+//!
+//! To fetch, the registry protocol is spoken directly, with `oci-client` parsing only image names: containerd's settings
 //! need client certificates, extra headers and API roots other than `/v2`, which that client cannot express.
 
 mod containerd;
@@ -15,6 +17,7 @@ mod error;
 mod layer;
 mod manifest;
 mod provider;
+pub mod push;
 mod registry;
 mod store;
 mod transport;

@@ -56,7 +56,7 @@ impl Platform {
 }
 
 /// This host's architecture, as images spell it.
-fn host_architecture() -> &'static str {
+pub fn host_architecture() -> &'static str {
     match std::env::consts::ARCH {
         "x86_64" => "amd64",
         "aarch64" => "arm64",

@@ -35,3 +35,18 @@ fn files(folder: &'static Dir) -> Vec<&'static File<'static>> {
     };
     folder.entries().iter().flat_map(within).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::manifest::Manifest;
+
+    #[test]
+    fn every_built_in_package_is_valid() {
+        let schema = schemars::schema_for!(nodewright_api::spec::Builtin);
+        for builtin in schema.as_value()["enum"].as_array().unwrap() {
+            let folder = tempfile::tempdir().unwrap();
+            super::unpack(serde_json::from_value(builtin.clone()).unwrap(), folder.path()).unwrap();
+            assert_ne!(Manifest::read(folder.path()).unwrap().all_steps().count(), 0, "{builtin}");
+        }
+    }
+}

@@ -2,17 +2,29 @@
 
 use std::{
     fs, io,
+    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
 
 use nodewright_api::time::Timestamp;
+use nodewright_runner::journal::Fields;
 
 use super::entries;
+use crate::logbook::{KEPT, Logbook};
 
-const KEPT: usize = 5;
+/// Makes a step's next log file in `folder`, and enters it in its package's logbook under `root`.
+pub fn create(root: &Path, folder: &Path, step_path: &str, fields: &Fields) -> io::Result<PathBuf> {
+    let file = next_file(folder, step_path)?;
+    fs::OpenOptions::new().append(true).create(true).mode(0o600).open(&file)?;
+    let Fields { resource, package, version, stage, step } = fields;
+    let entered = Logbook::of(root, resource, package).and_then(|book| book.enter(&file, stage, version, step));
+    // A file system without hard links costs the plugin's view of the log, not the log.
+    entered.inspect_err(|error| tracing::warn!(%error, "{} is not in the logbook", file.display())).ok();
+    Ok(file)
+}
 
 /// Names a step's next log file in `folder`, and makes room for it among the five that are kept.
-pub fn next_file(folder: &Path, step: &str) -> io::Result<PathBuf> {
+fn next_file(folder: &Path, step: &str) -> io::Result<PathBuf> {
     let prefix = format!("{}-", step.trim_start_matches("./").replace('/', "_"));
     let name = format!("{prefix}{}.log", Timestamp::now().strftime("%Y-%m-%d-%H%M%S%.6f"));
     // `a.sh-b.sh` is another step, whose logs also start with `a.sh-`; their names are longer.

@@ -6,7 +6,6 @@ mod env;
 mod folder;
 mod interrupt;
 mod logs;
-mod manifest;
 mod notice;
 mod stage;
 mod step;
@@ -32,6 +31,7 @@ use tokio::sync::OnceCell;
 
 use crate::{
     engine::Host,
+    manifest,
     plan::{HostState, Outcome, Work},
     values::Values,
 };

@@ -213,9 +213,14 @@ impl<'a> Attempt<'a> {
             arguments.extend(["PREVIOUS_VERSION", "CURRENT_VERSION"].iter().filter_map(|name| env.get(*name).cloned()));
         }
         let logged = self.setting(step, "SKYHOOK_AGENT_WRITE_LOGS").is_none_or(|it| !it.eq_ignore_ascii_case("false"));
+        let id = format!("{}{}-{index}", stage.as_str(), if check { "-check" } else { "" });
+        // A step that an earlier agent ran has its log already.
+        let logged = logged && !self.run.has_recorded(&id);
         let log_folder = self.log_root().join(&self.manifest.package_name).join(&self.manifest.package_version);
         let fields = fields(job, stage.as_str(), &step.name);
-        let log_file = logged.then(|| logs::next_file(&log_folder, &step.path)).and_then(|file| {
+        let log_file =
+            logged.then(|| logs::create(&self.host.settings.agent_log_root, &log_folder, &step.path, &fields));
+        let log_file = log_file.and_then(|file| {
             file.inspect_err(|error| note(&fields, Level::Warn, &format!("has no log file: {error}"))).ok()
         });
         let runner_job = nodewright_runner::Job {
@@ -231,7 +236,6 @@ impl<'a> Attempt<'a> {
             fields,
             ..Default::default()
         };
-        let id = format!("{}{}-{index}", stage.as_str(), if check { "-check" } else { "" });
         let outcome = self.host.step(&self.run, &id, runner_job, spec.resources.as_ref()).await?;
         self.time_left = self.time_left.map(|left| left.saturating_sub(outcome.elapsed));
         if check && job.record.is_reboot_probe() && outcome.exit == Exit::Code(WANTS_REBOOT) {

@@ -23,6 +23,14 @@ const STARTS: u64 = 2;
 pub struct Run(pub PathBuf);
 
 impl Run {
+    fn result_file(&self, step: &str) -> PathBuf {
+        self.0.join(format!("{step}.json"))
+    }
+
+    pub fn has_recorded(&self, step: &str) -> bool {
+        recorded(&self.result_file(step)).is_some()
+    }
+
     /// Waits for any step that an earlier agent started. True if one was ever started.
     pub async fn attach(&self) -> Result<bool, Failure> {
         let folder = self.0.clone();
@@ -50,7 +58,7 @@ impl LinuxHost {
         mut job: Job,
         limits: Option<&Resources>,
     ) -> Result<Outcome, Failure> {
-        job.result_file = run.0.join(format!("{id}.json"));
+        job.result_file = run.result_file(id);
         if let Some(outcome) = recorded(&job.result_file) {
             return Ok(outcome);
         }

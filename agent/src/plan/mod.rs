@@ -20,7 +20,7 @@ use nodewright_api::{
 
 use self::record::Tries;
 pub use self::{
-    record::{ATTEMPTS, Record},
+    record::{ATTEMPTS, Record, retarget},
     state::{HostState, Interrupting, ResourceRecord},
     task::{Job, Outcome, Task, Work},
 };

@@ -1,6 +1,7 @@
 //! `lab bench`: the time from `kubectl apply` to the taint's removal, beside baselines measured in the same run.
 
 mod baselines;
+mod cli;
 mod fetch;
 mod health;
 mod reboot;
@@ -36,6 +37,8 @@ pub enum Case {
     Quarantine,
     /// The writes of a healthy fleet, with and without drift checks
     Drift,
+    /// The plugin's `status` and `why` on a large fleet
+    Cli,
 }
 
 impl Case {
@@ -115,6 +118,9 @@ pub fn run(lab: &Lab, only: &[Case]) -> Result<()> {
     }
     if wanted(&Case::Drift) {
         health::drift(lab);
+    }
+    if wanted(&Case::Cli) {
+        cli::run(lab);
     }
     if wanted(&Case::Fetch) {
         fetch::run(lab, host)?;

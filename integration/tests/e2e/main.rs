@@ -4,6 +4,7 @@
 
 mod access;
 mod availability;
+mod cli;
 mod disruption;
 mod events;
 mod gate;

@@ -137,14 +137,4 @@ mod tests {
             assert!(error.contains(cause), "{error}");
         }
     }
-
-    #[test]
-    fn every_built_in_package_is_valid() {
-        let schema = schemars::schema_for!(nodewright_api::spec::Builtin);
-        for builtin in schema.as_value()["enum"].as_array().unwrap() {
-            let folder = tempfile::tempdir().unwrap();
-            crate::host::builtin::unpack(serde_json::from_value(builtin.clone()).unwrap(), folder.path()).unwrap();
-            assert_ne!(Manifest::read(folder.path()).unwrap().all_steps().count(), 0, "{builtin}");
-        }
-    }
 }

@@ -1,0 +1,185 @@
+//! `why`: everything about one node, and what to do next.
+
+mod advice;
+mod marks;
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::Event;
+use kube::{Api, api::ListParams};
+use nodewright_api::{
+    keys,
+    protocol::Reboot,
+    status::State,
+    time::{self, Timestamp},
+};
+use nodewright_controller::{pod::Kind, standing::Verdict};
+use serde::Serialize;
+
+use self::marks::Owned;
+use crate::{
+    Exit,
+    cluster::{Assessment, Cluster},
+    connection::{Connection, list},
+    listing::PackageRow,
+    page::{self, BOLD, DIM, Format, PLAIN, Page, WARNING, colour},
+};
+
+const EVENTS_SHOWN: usize = 6;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Explanation {
+    node: String,
+    status: State,
+    ready: bool,
+    agent_pod: Option<String>,
+    last_report: Option<Timestamp>,
+    warnings: Vec<String>,
+    resources: Vec<Lane>,
+    marks: Vec<Owned>,
+    reboots: Vec<Reboot>,
+    events: Vec<Happening>,
+    next: Vec<advice::Step>,
+}
+
+/// One resource on the node.
+#[derive(Serialize)]
+struct Lane {
+    name: String,
+    status: State,
+    reason: String,
+    message: String,
+    since: Option<Timestamp>,
+    notes: Vec<String>,
+    packages: Vec<PackageRow>,
+}
+
+#[derive(Serialize)]
+struct Happening {
+    at: Timestamp,
+    reason: String,
+    message: String,
+}
+
+pub async fn run(connection: &Connection, name: &str, format: Format) -> Result<Exit> {
+    let names = [name.to_owned()];
+    let (cluster, pods, events) = tokio::join!(
+        Cluster::read_nodes(connection, &names),
+        async { crate::cluster::pods::on(connection, &[name]).await },
+        events(connection, name),
+    );
+    let (mut cluster, stored) = cluster?;
+    let mut warnings = Vec::from_iter(cluster.definitions.warning.clone());
+    // Someone who may not read these still gets the rest.
+    warnings.extend([pods.as_ref().err(), events.as_ref().err()].into_iter().flatten().map(page::explain));
+    cluster.members[0].pods = pods.ok().map(|mut pods| pods.remove(name).unwrap_or_default());
+    let assessment = Assessment::of(&mut cluster, connection).await;
+
+    let member = &cluster.members[0];
+    let stranded = !assessment.stranded.is_empty();
+    warnings.extend(assessment.stranded.keys().cloned());
+    let agent = member.pods.iter().flatten().find(|pod| pod.kind == Kind::OurAgent).map(|pod| pod.name.clone());
+    let (mut resources, mut next) = (Vec::new(), Vec::new());
+    let mut flagged = false;
+    for resource in &cluster.definitions.catalog.resources {
+        let Some((standing, _)) = assessment.tally.nodes[&member.node.uid].standings.get(&resource.uid) else {
+            continue;
+        };
+        let Verdict { state, reason, message } = standing.verdict.clone();
+        let flags = standing.flags.iter().filter(|(_, text)| !message.contains(*text));
+        let mut notes: Vec<String> = flags.map(|(flag, text)| format!("{flag:?}: {text}")).collect();
+        flagged |= !notes.is_empty();
+        let case = advice::Case { connection, cluster: &cluster, member, resource, agent: agent.as_deref() };
+        notes.extend((reason == "Queued").then(|| case.queue()).into_iter().flatten());
+        next.extend(case.steps(standing));
+        let (since, packages) =
+            (cluster.since(member, resource, &standing.verdict), PackageRow::all(&cluster, member, resource));
+        resources.push(Lane { name: resource.name.clone(), status: state, reason, message, since, notes, packages });
+    }
+    next.extend(advice::for_node(connection, member));
+    let mut seen = std::collections::BTreeSet::new();
+    next.retain(|step| seen.insert(step.command.clone()));
+
+    let troubled = stranded || flagged || cluster.definitions.warning.is_some();
+    let exit = Exit::of(resources.iter().map(|lane| lane.status).chain(troubled.then_some(State::Blocked)));
+    let states = resources.iter().map(|lane| lane.status).chain(stranded.then_some(State::Blocked));
+    let explanation = Explanation {
+        node: name.into(),
+        status: states.max().unwrap_or(State::Complete),
+        ready: member.node.is_ready(),
+        agent_pod: agent,
+        last_report: member.heard,
+        warnings,
+        resources,
+        marks: marks::of(&member.node, &stored[0], &cluster.definitions.settings),
+        reboots: member.said().map(|report| report.reboots.clone()).unwrap_or_default(),
+        events: events.unwrap_or_default(),
+        next,
+    };
+    format.show(&explanation, |page| explanation.write(page, cluster.now))?;
+    Ok(exit)
+}
+
+/// The last of our Events about the node, oldest first.
+async fn events(connection: &Connection, node: &str) -> Result<Vec<Happening>> {
+    let about = ListParams::default().fields(&format!("involvedObject.kind=Node,involvedObject.name={node}"));
+    let events = list(Api::<Event>::namespaced(connection.client.clone(), "default"), about).await?;
+    let ours =
+        events.into_iter().filter(|it| it.reporting_component.as_ref().is_some_and(|by| by.contains(keys::MANAGER)));
+    let happenings = ours.filter_map(|event| {
+        let at = time::from_api(event.series.and_then(|series| series.last_observed_time).or(event.event_time)?.0);
+        Some(Happening { at, reason: event.reason?, message: event.message? })
+    });
+    let mut happenings: Vec<Happening> = happenings.collect();
+    happenings.sort_by_key(|happening| happening.at);
+    Ok(happenings.split_off(happenings.len().saturating_sub(EVENTS_SHOWN)))
+}
+
+impl Explanation {
+    fn write(&self, page: &mut Page, now: Timestamp) {
+        let ago = |at: Timestamp| format!("{} ago", page::age(at, now));
+        let heard = self.last_report.map_or("no agent has reported".into(), |at| format!("last report {}", ago(at)));
+        let health = format!("  ({}, {heard})", if self.ready { "Ready" } else { "not Ready" });
+        page.pieces(&[
+            (BOLD, &self.node),
+            (PLAIN, "  "),
+            (colour(self.status), self.status.as_str()),
+            (PLAIN, &health),
+        ]);
+        self.warnings.iter().for_each(|warning| page.put(0, WARNING, format!("Warning: {warning}")));
+        if self.resources.is_empty() {
+            page.line("No resource selects this node.");
+        }
+        for lane in &self.resources {
+            let reason = if lane.status == State::Complete { String::new() } else { format!(", {}", lane.reason) };
+            let since = lane.since.map(|at| format!(", since {at:.0} ({})", ago(at))).unwrap_or_default();
+            page.gap();
+            let state = (colour(lane.status), lane.status.as_str());
+            page.pieces(&[(BOLD, &lane.name), (PLAIN, "  "), state, (PLAIN, &reason), (PLAIN, &since)]);
+            for text in [&lane.message].into_iter().chain(&lane.notes) {
+                let mut lines = text.lines();
+                lines.next().into_iter().for_each(|line| page.put(2, PLAIN, line));
+                lines.for_each(|line| page.pieces(&[(DIM, "  | "), (PLAIN, line)]));
+            }
+            let rows = lane.packages.iter().map(|it| {
+                let (state, stage) = (it.state.as_str().into(), it.stage.map_or("", |it| it.as_str()).into());
+                vec![format!("{} {}", it.package, it.version), state, stage, it.message.clone().unwrap_or_default()]
+            });
+            page.table(4, rows);
+        }
+
+        let mut section = |title: &str, rows: Vec<Vec<String>>| {
+            if !rows.is_empty() {
+                page.heading(title);
+                page.table(2, rows);
+            }
+        };
+        section("Marks", self.marks.iter().map(|it| vec![it.mark.clone(), it.owner.clone()]).collect());
+        section("Reboots", self.reboots.iter().map(|it| vec![ago(it.at), it.reason.clone()]).collect());
+        section(
+            "Events",
+            self.events.iter().map(|it| vec![ago(it.at), it.reason.clone(), it.message.clone()]).collect(),
+        );
+        section("Next", self.next.iter().map(|it| vec![it.command.clone(), format!("# {}", it.purpose)]).collect());
+    }
+}
