@@ -20,14 +20,16 @@ pub async fn run(push: &Push, flags: Flags) -> Result<()> {
     let image = |architecture: &String| Image { architecture: architecture.clone(), ..Image::new(vec![layer.clone()]) };
     let bundle = Bundle::index(&push.arch.iter().map(image).collect::<Vec<_>>());
     let (digest, login) = (bundle.digest(), login(reference.registry())?);
-    let failed = match &login {
-        RegistryAuth::Anonymous => format!("cannot push {reference} (your Docker config has no login for it)"),
-        _ => format!("cannot push {reference}"),
-    };
+    let anonymous = login == RegistryAuth::Anonymous;
     let failed = |error: anyhow::Error| {
-        // What rustls makes of an answer in plain HTTP.
-        let no_tls = format!("{error:#}").contains("InvalidContentType");
-        error.context(if no_tls { "the registry does not speak TLS; add --plain-http".into() } else { failed.clone() })
+        let text = format!("{error:#}").to_lowercase();
+        let hint = match () {
+            // What rustls makes of an answer in plain HTTP.
+            () if text.contains("invalidcontenttype") => " (the registry does not speak TLS; add --plain-http)",
+            () if anonymous && !text.contains("error sending request") => " (your Docker config has no login for it)",
+            () => "",
+        };
+        error.context(format!("cannot push {reference}{hint}"))
     };
     let target = Target::new(reference.clone(), login, push.plain_http)?;
     let published = target.digest().await.map_err(failed)?;

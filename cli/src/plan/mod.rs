@@ -190,7 +190,7 @@ impl Forecast {
         let most = if page.wide { usize::MAX } else { BATCHES_SHOWN };
         for batches in self.batches.chunk_by(|a, b| a.compartment == b.compartment) {
             let of = batches[0].compartment.as_ref().map(|name| format!(" of compartment {name}")).unwrap_or_default();
-            page.put(2, PLAIN, format!("Batches{of}: {}", batches.len()));
+            page.put(2, PLAIN, format!("Batches{of}: {} (their members may differ)", batches.len()));
             let row = |it: &Batch| vec![it.number.to_string(), count(it.nodes.len(), "node"), page.names(&it.nodes)];
             let rows: Vec<_> = batches.iter().take(most).map(row).collect();
             page.table(4, rows);

@@ -240,3 +240,62 @@ fn restart(interrupt: &Interrupt) -> Option<String> {
         InterruptKind::Reboot | InterruptKind::Noop => None,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use nodewright_api::{crd::Group, node::NodeView, protocol::Report};
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+    use crate::cluster::{Definitions, Messages};
+
+    /// On nodes that are in service and have run nothing.
+    fn play(nodes: usize, specs: &[(&str, Value)]) -> Rehearsal {
+        let mut definitions = Definitions::default();
+        for (name, spec) in specs {
+            let object = json!({"metadata": {"name": name, "uid": name, "generation": 1}, "spec": spec});
+            definitions.objects.insert((Group::NodeWright, name.to_string()), from_value(object).unwrap());
+        }
+        definitions.rebuild();
+        let node = |number| {
+            let metadata = json!({"name": format!("n{number:04}"), "uid": format!("u{number}")});
+            let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
+            NodeView::from(
+                from_value::<k8s_openapi::api::core::v1::Node>(json!({"metadata": metadata, "status": status}))
+                    .unwrap(),
+            )
+        };
+        let mut cluster = Cluster::new(definitions, (0..nodes).map(node).collect(), Messages::default());
+        for member in &mut cluster.members {
+            member.report = Some(Ok(Report { node_uid: member.node.uid.clone(), ..Report::default() }));
+            member.pods = Some(Vec::new());
+        }
+        Rehearsal::play(cluster)
+    }
+
+    fn batches(rehearsal: &Rehearsal, resource: &str) -> BTreeMap<usize, usize> {
+        let mut sizes = BTreeMap::new();
+        rehearsal.stories.iter().for_each(|it| *sizes.entry(it.admitted[&resource.into()]).or_default() += 1);
+        sizes
+    }
+
+    fn rebooting() -> Value {
+        json!({"a": {"version": "1", "interrupt": {"type": "reboot"}}})
+    }
+
+    #[test]
+    fn a_large_fleet_reboots_once_a_tenth_at_a_time() {
+        let rehearsal = play(5000, &[("base", json!({"packages": rebooting()}))]);
+        assert!(rehearsal.stories.iter().all(|story| story.courses["base"].reboots == 1));
+        assert_eq!(Vec::from_iter(batches(&rehearsal, "base").into_values()), [500; 10]);
+    }
+
+    #[test]
+    fn a_later_resource_starts_once_the_barrier_before_it_has_opened() {
+        let spec = |priority, count| json!({"packages": rebooting(), "priority": priority, "sequencing": "all", "interruptionBudget": {"count": count}});
+        let rehearsal = play(4, &[("first", spec(1, 1)), ("second", spec(2, 2))]);
+        let (first, second) = (batches(&rehearsal, "first"), batches(&rehearsal, "second"));
+        assert!(first.keys().max() < second.keys().min());
+        assert_eq!(Vec::from_iter(first.into_values().chain(second.into_values())), [1, 1, 1, 1, 2, 2]);
+    }
+}
