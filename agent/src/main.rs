@@ -49,7 +49,8 @@ fn main() -> anyhow::Result<()> {
         service.serve(arguments.health_address, None).await?;
         linked.inspect_err(|error| tracing::warn!(%error, "`kubectl nodewright package logs` will not work")).ok();
         let namespace = config.default_namespace.clone();
-        let link = Link { client: config.try_into()?, namespace, node: arguments.node };
+        let client = nodewright_service::client(config, nodewright_service::Persistence::Polite)?;
+        let link = Link { client, namespace, node: arguments.node };
         let host = LinuxHost::new(arguments.host, runner);
         service.stop.run_until_cancelled(engine::run(host, link, service.ready)).await.unwrap_or(Ok(()))
     });

@@ -25,7 +25,12 @@ enum Cli {
     /// Set everything up, tell the story of a node's hand-off and of two reboots, and clean up
     Demo,
     /// Print each figure beside its baselines
-    Bench { name: Vec<bench::Case> },
+    Bench {
+        name: Vec<bench::Case>,
+        /// The sizes of simulated fleets, in place of the usual ones
+        #[arg(long, value_delimiter = ',', value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(10..=5000))]
+        nodes: Vec<usize>,
+    },
     /// Set everything up and run every test, or only the end-to-end tests whose names contain a FILTER
     Test {
         filter: Vec<String>,
@@ -89,7 +94,7 @@ fn main() -> ExitCode {
 fn run(cli: Cli) -> Result<ExitCode> {
     match cli {
         Cli::Demo => with_lab(|lab, _| demo::run(lab))?,
-        Cli::Bench { name } => with_lab(|lab, _| bench::run(lab, &name))?,
+        Cli::Bench { name, nodes } => with_lab(|lab, _| bench::run(lab, &name, &nodes))?,
         Cli::Test { filter, quick } => suite::run(&filter, quick)?,
         Cli::Up { nodes } => {
             let _lock = Lock::acquire()?;
@@ -138,7 +143,7 @@ fn with_lab(work: impl FnOnce(&Lab, &Lock) -> Result<()>) -> Result<()> {
         chart::install(&lab)?;
         lab.reset();
         let outcome = work(&lab, &lock);
-        if was_up {
+        if was_up && hub::pid().is_some() {
             lab.reset();
         }
         outcome

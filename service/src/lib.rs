@@ -1,5 +1,6 @@
 //! What the agent and the controller both need to run as pods: logs, a health endpoint, and a clean stop.
 
+mod client;
 mod http;
 
 use std::{io::ErrorKind, net::SocketAddr, time::Duration};
@@ -12,7 +13,10 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-pub use self::http::Metrics;
+pub use self::{
+    client::{Persistence, client},
+    http::Metrics,
+};
 
 /// Nothing tells us when a port comes free.
 const PORT_RETRY: Duration = Duration::from_millis(100);

@@ -1,13 +1,17 @@
 //! The admission task: the only writer of the slot Lease.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::bail;
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, ResourceExt};
 use nodewright_api::{
     id::NodeUid,
-    protocol::{Slots, Unreadable},
+    protocol::{Rollout, Slots, Unreadable},
 };
 
 use super::{Retry, World, notified};
@@ -56,7 +60,7 @@ impl World {
         };
         if let Some((lease, catalog, old, new)) = lease {
             // A stale leader would admit under budgets that have been lowered, and drop the rollouts of new resources.
-            if !self.is_fresh(&catalog).await? {
+            if !is_harmless(&old, &new) && !self.is_fresh(&catalog, Instant::now()).await? {
                 return Ok(());
             }
             self.write_lease(lease).await?;
@@ -92,4 +96,12 @@ impl World {
         }
         Ok(gone)
     }
+}
+
+/// Whether the change only frees slots and takes note of new rollouts, which is right under any catalog.
+fn is_harmless(old: &Slots, new: &Slots) -> bool {
+    let same = |old: &Rollout, new: &Rollout| *new == Rollout { next_order: new.next_order, ..old.clone() };
+    new.slots.iter().all(|(uid, slot)| old.slots.get(uid) == Some(slot))
+        && old.rollouts.iter().all(|(uid, old)| new.rollouts.get(uid).is_some_and(|new| same(old, new)))
+        && new.rollouts.iter().all(|(uid, new)| old.rollouts.contains_key(uid) || !new.complete)
 }

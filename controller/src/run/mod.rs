@@ -25,7 +25,7 @@ use kube::{
 };
 use kube_lease_manager::LeaseManagerBuilder;
 use nodewright_api::{keys, protocol::LEADER_LEASE, time};
-use nodewright_service::Service;
+use nodewright_service::{Persistence, Service};
 use tokio::sync::{Notify, Semaphore};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::{info, warn};
@@ -50,12 +50,12 @@ pub async fn campaign(
     service: Service,
     scraper: Scraper,
 ) -> anyhow::Result<()> {
-    let client = Client::try_from(config.clone())?;
+    let client = nodewright_service::client(config.clone(), Persistence::Insistent)?;
     let election = LeaseManagerBuilder::new(client.clone(), LEADER_LEASE)
         .with_namespace(&config.default_namespace)
         .with_identity(&identity)
         .with_duration(15)
-        .with_grace(5);
+        .with_grace(9);
     let election = election.build().await?;
     service.ready.cancel();
     service.stop.run_until_cancelled(await_handover(Api::default_namespaced(client.clone()), &identity)).await;
@@ -65,7 +65,7 @@ pub async fn campaign(
         loop {
             leading.wait_for(|leading| *leading).await?;
             info!("leading");
-            let world = Arc::new(World::new(&config, client.clone(), &identity, settings.clone())?);
+            let world = Arc::new(World::new(&config, &identity, settings.clone())?);
             scraper.follow(&world);
             let _end_of_term = world.term.clone().drop_guard();
             tokio::select! {
@@ -116,7 +116,8 @@ struct World {
 }
 
 impl World {
-    fn new(config: &Config, client: Client, identity: &str, settings: Settings) -> anyhow::Result<Self> {
+    fn new(config: &Config, identity: &str, settings: Settings) -> anyhow::Result<Self> {
+        let client = nodewright_service::client(config.clone(), Persistence::Polite)?;
         let mut blunt = config.clone();
         blunt.default_retry = false;
         Ok(Self {

@@ -3,9 +3,10 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
+use futures::future::OptionFuture;
 use k8s_openapi::api::{
     coordination::v1::Lease,
     core::v1::{Node, ObjectReference},
@@ -48,6 +49,7 @@ const LABEL_DELAY: Duration = Duration::from_secs(2);
 const ROUNDS: usize = 32;
 
 struct Snapshot {
+    taken: Instant,
     node: Arc<NodeView>,
     grant: Stored<Grant>,
     report: Stored<Report>,
@@ -98,6 +100,7 @@ impl Reconciler {
             stored.cloned().unwrap_or(Stored { seen, ..Stored::default() })
         }
         Some(Snapshot {
+            taken: Instant::now(),
             grant: lease(cache.grants.get(&protocol::grant_name(&self.name)), self.started),
             report: lease(cache.reports.get(&protocol::report_name(&self.name)), self.started),
             catalog: cache.catalog.clone()?,
@@ -158,7 +161,10 @@ impl Reconciler {
     async fn carry_out(&mut self, snapshot: &mut Snapshot, decision: &mut Decision) -> kube::Result<Written> {
         let world = self.world.clone();
         if let Some(pods) = self.pods.as_ref().filter(|_| decision.effects.needs_fresh_pods) {
-            let listed = pods.list(&world, &self.name).await?;
+            // Each of the two reads may have to wait, so they wait together.
+            let catalog =
+                decision.effects.needs_fresh_catalog.then(|| world.is_fresh(&snapshot.catalog, snapshot.taken));
+            let listed = tokio::join!(pods.list(&world, &self.name), OptionFuture::from(catalog)).0?;
             // A consistent list can take 100 ms, and a conflict would cost another.
             let newer = world.cache().nodes.get(&self.name).map(|entry| entry.view.clone());
             if let Some(newer) = newer.filter(|newer| only_echoes_cordon(&snapshot.node, newer)) {
@@ -166,7 +172,7 @@ impl Reconciler {
             }
             *decision = self.decide(snapshot, Some(&listed));
         }
-        if decision.effects.needs_fresh_catalog && !world.is_fresh(&snapshot.catalog).await? {
+        if decision.effects.needs_fresh_catalog && !world.is_fresh(&snapshot.catalog, snapshot.taken).await? {
             return Ok(Written::Refrained);
         }
         // Pods are acted on before the Node is written, since the end of a cycle ends their watch.

@@ -51,7 +51,9 @@ impl PodWatch {
         let (pods, stop) = (Arc::new(Mutex::new((BTreeMap::new(), false))), world.term.child_token());
         let (shared, home) = (pods.clone(), world.namespace.clone());
         let uid: fn(&Pod) -> String = |pod| pod.uid().unwrap_or_default();
-        let config = watcher::Config::default().fields(&on(node));
+        // Whatever must be sure lists the pods itself. The API server gives one consistent answer every 100 ms at most,
+        // so a second list here would hold that one up.
+        let config = watcher::Config::default().fields(&on(node)).any_semantic();
         let watch = follow(Api::all(world.client.clone()), config, uid, move |change| {
             let (pods, listed) = &mut *shared.lock().expect("a panic ends the process");
             match change {

@@ -122,9 +122,8 @@ impl World {
         }
     }
 
-    /// Whether a read that begins after this call agrees with the catalog. Callers that wait together share one.
-    pub(super) async fn is_fresh(&self, catalog: &Catalog) -> kube::Result<bool> {
-        let asked = Instant::now();
+    /// Whether a read that begins after `asked` agrees with the catalog. Callers that wait together share one.
+    pub(super) async fn is_fresh(&self, catalog: &Catalog, asked: Instant) -> kube::Result<bool> {
         let mut last = self.last_read.lock().await;
         if last.as_ref().is_none_or(|(began, _)| *began < asked) {
             let began = Instant::now();

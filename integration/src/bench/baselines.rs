@@ -10,7 +10,7 @@ use super::{Case, SERVICE};
 
 /// Fewer than our own runs: each takes seconds for every pod.
 const CHAINS: usize = 3;
-const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/default/leases";
+pub const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/default/leases";
 
 /// The least that a pod-per-stage design pays. For each of several chains of `pods` pods, the time until each ended.
 pub fn pod_chains(lab: &Lab, host: &str, pods: usize) -> Vec<Vec<Duration>> {

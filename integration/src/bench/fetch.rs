@@ -3,10 +3,10 @@
 use std::io::Read;
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use nodewright_integration::layout::REGISTRY;
 use nodewright_integration::registry::{Layer, sha256};
-use nodewright_integration::{Lab, json, on_nodes, package_layer};
+use nodewright_integration::{Lab, Process, json, on_nodes, package_layer};
 
 use super::{Case, Times};
 
@@ -54,7 +54,7 @@ pub fn run(lab: &Lab, host: &str) -> Result<()> {
         });
         ours.push(start.elapsed());
     }
-    let peak: f64 = lab.on(host, "awk '/VmHWM/ {print $2}' /proc/$(pgrep -xo nodewright-agen)/status").parse()?;
+    let peak = Process::agent(host).context("the agent has gone")?.peak_mib();
     empty();
 
     let [piped, synced, ours] = [piped, synced, ours].map(|times| Times::of(times.into_iter()));
@@ -62,6 +62,6 @@ pub fn run(lab: &Lab, host: &str) -> Result<()> {
     println!("  apply to complete {ours}");
     println!("  curl | tar        {piped}  ours takes {:.2} times as long", ours.median() / piped.median());
     println!("  and then sync     {synced}  ours takes {:.2} times as long", ours.median() / synced.median());
-    println!("  agent's peak      {:6.1} MiB resident", peak / 1024.0);
+    println!("  agent's peak      {peak:6.1} MiB resident");
     Ok(())
 }

@@ -1,8 +1,10 @@
 //! `lab bench`: the time from `kubectl apply` to the taint's removal, beside baselines measured in the same run.
 
+mod agent;
 mod baselines;
 mod cli;
 mod fetch;
+mod fleet;
 mod health;
 mod reboot;
 
@@ -39,6 +41,16 @@ pub enum Case {
     Drift,
     /// The plugin's `status` and `why` on a large fleet
     Cli,
+    /// A new host, from the start of its agent
+    Join,
+    /// An agent with nothing to do
+    Idle,
+    /// One package on a whole fleet, and that fleet at rest
+    Fleet,
+    /// A reboot of a fleet with 20 resources, a tenth at a time
+    Rolling,
+    /// A new fleet in four zones, with five resources and a reboot
+    Mixed,
 }
 
 impl Case {
@@ -81,7 +93,7 @@ impl Case {
     }
 }
 
-pub fn run(lab: &Lab, only: &[Case]) -> Result<()> {
+pub fn run(lab: &Lab, only: &[Case], sizes: &[usize]) -> Result<()> {
     let [host, _] = lab.spare_hosts();
     let wanted = |case: &Case| only.is_empty() || only.contains(case);
     let cases: Vec<_> = [Case::Gate, Case::Chain, Case::Service].into_iter().filter(wanted).collect();
@@ -125,7 +137,26 @@ pub fn run(lab: &Lab, only: &[Case]) -> Result<()> {
     if wanted(&Case::Fetch) {
         fetch::run(lab, host)?;
     }
-    Ok(())
+    if wanted(&Case::Join) {
+        agent::join(lab, host);
+    }
+    if wanted(&Case::Idle) {
+        agent::idle(lab, host)?;
+    }
+    // These come last, since they replace the cluster.
+    [Case::Fleet, Case::Rolling, Case::Mixed].into_iter().filter(wanted).try_for_each(|case| fleet::run(case, sizes))
+}
+
+/// Waits for a moment that starts or ends a measurement. The harness's waits slow down as they go on.
+fn spin<T>(what: &str, probe: impl Fn() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(start.elapsed() < Duration::from_secs(60), "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(3));
+    }
 }
 
 /// Applies `spec` to a fresh node. Returns the time until the taint went, and our writes until all was quiet again.

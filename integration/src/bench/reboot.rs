@@ -1,12 +1,10 @@
 //! A reboot cycle, beside the reboot that the host would make anyway.
 
-use std::fs;
 use std::time::{Duration, Instant};
 
-use nodewright_integration::cluster::host::Host;
-use nodewright_integration::{Lab, must};
+use nodewright_integration::{Lab, Process};
 
-use super::{Case, QUIET, Times, apply_to_untaint, print_writes};
+use super::{Case, QUIET, Times, apply_to_untaint, print_writes, spin};
 
 const RUNS: usize = 5;
 
@@ -29,17 +27,8 @@ fn own_reboot(lab: &Lab, host: &str) -> Duration {
     let (before, start) = (lab.boot_id(host), Instant::now());
     // The shutdown may kill the command before it returns.
     let _ = lab.try_on(host, "systemctl reboot");
-    // The harness's waits slow down as they go on, which would lengthen this baseline.
-    while !(lab.boot_id(host).is_some_and(|boot| Some(boot) != before) && runs_agent(host)) {
-        assert!(start.elapsed() < Duration::from_secs(60), "{host} did not come back with its agent");
-        std::thread::sleep(Duration::from_millis(20));
-    }
+    spin("the host is back with its agent", || {
+        lab.boot_id(host).filter(|boot| Some(boot) != before.as_ref()).and_then(|_| Process::agent(host))
+    });
     start.elapsed()
-}
-
-fn runs_agent(host: &str) -> bool {
-    let processes = must(Host::named(host)).pid().and_then(|init| fs::read_dir(format!("/proc/{init}/root/proc")).ok());
-    // The kernel keeps 15 bytes of a program's name.
-    let is_agent = |name: String| name == "nodewright-agen\n";
-    processes.into_iter().flatten().flatten().any(|it| fs::read_to_string(it.path().join("comm")).is_ok_and(is_agent))
 }

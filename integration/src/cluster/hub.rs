@@ -101,9 +101,10 @@ pub fn main() -> Result<()> {
     )?;
     fs::write("/proc/sys/net/ipv4/ip_forward", "1")?;
 
-    for (name, mut server) in [("registry", registry()?), ("etcd", etcd()), ("kube-apiserver", api_server()?)] {
+    for (name, mut server) in [("registry", registry()?), ("etcd", etcd())] {
         log_to(&mut server, name)?.process_group(0).spawn()?;
     }
+    let mut api_server = start_api_server()?;
     fs::write(state("hub.pid"), outer_pid.as_os_str().as_encoded_bytes())?;
 
     let mut ready = Command::new(tools::kubernetes().join("kubectl"));
@@ -114,8 +115,25 @@ pub fn main() -> Result<()> {
 
     // Orphans become PID 1's children, and someone must reap them.
     loop {
-        nix::sys::wait::wait()?;
+        if nix::sys::wait::wait()?.pid() == Some(api_server) {
+            // As a kubelet would for its static pod.
+            std::thread::sleep(Duration::from_secs(1));
+            api_server = start_api_server()?;
+        }
     }
+}
+
+fn start_api_server() -> Result<Pid> {
+    let pid = log_to(&mut api_server()?, "kube-apiserver")?.process_group(0).spawn()?.id();
+    fs::write(state("kube-apiserver.pid"), pid.to_string())?;
+    Ok(Pid::from_raw(pid.try_into()?))
+}
+
+/// The hub starts it again a second later.
+pub fn kill_api_server() -> Result<()> {
+    let mut kill = Command::new("nsenter");
+    kill.args(["--target", &running()?.to_string(), "--pid", "bash", "-c", r#"kill -KILL "$0""#]);
+    kill.arg(fs::read_to_string(state("kube-apiserver.pid"))?).run().map(drop)
 }
 
 fn registry() -> Result<Command> {
@@ -181,7 +199,10 @@ fn component(name: &str) -> Command {
 
 fn controller_manager() -> Command {
     let mut command = component("kube-controller-manager");
-    command.args(["--use-service-account-credentials", "--node-monitor-grace-period=15s", "--node-monitor-period=2s"]);
+    command.arg("--use-service-account-credentials").args(match super::has_heartbeats() {
+        true => ["--node-monitor-grace-period=15s", "--node-monitor-period=2s"],
+        false => ["--node-monitor-grace-period=24h", "--node-monitor-period=1m"],
+    });
     command.arg("--root-ca-file").arg(pki::file("ca.crt"));
     command.arg("--service-account-private-key-file").arg(pki::file("tokens.key"));
     command.arg("--flex-volume-plugin-dir").arg(state("flex-volumes"));

@@ -24,16 +24,38 @@ const START_TIMEOUT: Duration = Duration::from_secs(180);
 
 /// Starts whatever is not running, with at least `hosts` hosts, and moves this thread to the lab's network.
 pub fn up(hosts: u8) -> Result<Lab> {
-    if hub::pid().is_none() {
-        tools::fetch()?;
-        eprintln!("lab: starting the cluster");
-        // A machine that went down with the lab running has left its files behind.
-        down()?;
-        fs::create_dir_all(state("log"))?;
-        pki::create()?;
-        cgroups::create()?;
-        hub::start()?;
+    if hub::pid().is_none() || !has_heartbeats() {
+        create(true)?;
     }
+    connect(hosts)
+}
+
+/// A new cluster in which a silent node stays Ready: on a small machine, thousands of heartbeats would leave no time
+/// for anything else. The next [`up`] replaces it.
+pub fn up_for_fleet() -> Result<Lab> {
+    create(false)?;
+    connect(DEFAULT_HOSTS)
+}
+
+pub(crate) fn has_heartbeats() -> bool {
+    !state("no-heartbeats").exists()
+}
+
+fn create(heartbeats: bool) -> Result<()> {
+    tools::fetch()?;
+    eprintln!("lab: starting the cluster");
+    // A machine that went down with the lab running has left its files behind.
+    down()?;
+    fs::create_dir_all(state("log"))?;
+    if !heartbeats {
+        fs::write(state("no-heartbeats"), "")?;
+    }
+    pki::create()?;
+    cgroups::create()?;
+    hub::start()
+}
+
+fn connect(hosts: u8) -> Result<Lab> {
     let lab = Lab::connect()?;
     let logs = || format!("see the logs in {}", state("log").display());
     poll("the API server is ready", START_TIMEOUT, || lab.get_text("/readyz").ok()).with_context(logs)?;

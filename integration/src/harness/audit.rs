@@ -12,6 +12,7 @@ use crate::layout;
 /// One request that the API server has answered.
 #[derive(Debug, Clone)]
 pub struct Call {
+    pub at: jiff::Timestamp,
     pub user: String,
     /// The node of the pod whose token made the request, if a pod's did.
     pub node: String,
@@ -27,11 +28,14 @@ pub struct Call {
 impl Call {
     fn parse(line: &str) -> Option<Self> {
         let event: Value = serde_json::from_str(line).ok()?;
-        let text = |pointer| event.pointer(pointer).and_then(Value::as_str).unwrap_or_default().to_owned();
+        let text = |pointer: &str| event.pointer(pointer).and_then(Value::as_str).unwrap_or_default().to_owned();
         let resource = format!("{}/{}", text("/objectRef/resource"), text("/objectRef/subresource"));
+        // Simulated agents pose as real ones.
+        let user = if event["impersonatedUser"].is_null() { "/user" } else { "/impersonatedUser" };
         Some(Self {
-            user: text("/user/username"),
-            node: text("/user/extra/authentication.kubernetes.io~1node-name/0"),
+            at: text("/stageTimestamp").parse().ok()?,
+            user: text(&format!("{user}/username")),
+            node: text(&format!("{user}/extra/authentication.kubernetes.io~1node-name/0")),
             pod: text("/user/extra/authentication.kubernetes.io~1pod-name/0"),
             verb: text("/verb"),
             resource: resource.trim_end_matches('/').into(),
@@ -55,6 +59,7 @@ impl Call {
 }
 
 /// The audit log from some moment on.
+#[derive(Clone)]
 pub struct AuditLog {
     offset: u64,
 }
@@ -80,17 +85,24 @@ impl Lab {
 
 impl AuditLog {
     pub fn calls(&self) -> Vec<Call> {
+        self.read(|_| true)
+    }
+
+    /// The requests of the agents and the controller.
+    pub fn our_calls(&self) -> Vec<Call> {
+        // A fleet's log is long, and most of the time goes to parsing it.
+        self.read(|line| line.contains(":nodewright-")).into_iter().filter(Call::is_ours).collect()
+    }
+
+    fn read(&self, wanted: impl Fn(&str) -> bool) -> Vec<Call> {
         let (mut log, mut bytes) = (must(File::open(layout::log("audit"))), Vec::new());
         must(log.seek(SeekFrom::Start(self.offset)));
         must(log.read_to_end(&mut bytes));
-        String::from_utf8_lossy(&bytes).lines().filter_map(Call::parse).collect()
+        String::from_utf8_lossy(&bytes).lines().filter(|line| wanted(line)).filter_map(Call::parse).collect()
     }
 
     /// The writes of the agents and the controller, refused ones too, apart from leader election.
     pub fn our_writes(&self) -> Vec<Call> {
-        self.calls()
-            .into_iter()
-            .filter(|call| call.is_ours() && call.is_write() && !call.is_leader_election())
-            .collect()
+        self.our_calls().into_iter().filter(|call| call.is_write() && !call.is_leader_election()).collect()
     }
 }

@@ -15,6 +15,7 @@ mod history;
 mod hosts;
 mod images;
 mod nodes;
+mod processes;
 mod product;
 mod reset;
 mod resources;
@@ -32,10 +33,11 @@ use serde_json::Value;
 use tokio::runtime::Runtime;
 
 pub use self::audit::{AuditLog, Call};
-pub use self::fleet::{Act, Fleet, POOL, Step};
+pub use self::fleet::{Act, Fleet, POOL, Step, gpu_node};
 pub use self::history::{History, Version};
 pub use self::images::package_layer;
 pub use self::nodes::{GATE, NodeFacts};
+pub use self::processes::Process;
 pub use self::product::{AGENTS, CONTROLLER, NAMESPACE};
 pub use self::reset::Test;
 pub use self::resources::*;
@@ -50,6 +52,7 @@ pub const HOSTS: [&str; 3] = ["w1", "w2", "w3"];
 /// A connection to the running lab, as its administrator.
 pub struct Lab {
     pub client: kube::Client,
+    config: kube::Config,
     runtime: Runtime,
     /// Events up to this resource version belong to earlier tests.
     events_after: u64,
@@ -64,13 +67,13 @@ impl Lab {
         let _ = rustls::crypto::ring::default_provider().install_default();
         // Its thread inherits the network, and keeps watches going while the caller blocks on something else.
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-        let client = runtime.block_on(async {
+        let (client, config) = runtime.block_on(async {
             let kubeconfig = Kubeconfig::read_from(layout::kubeconfig("admin"))?;
             let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
             config.proxy_url = None;
-            anyhow::Ok(kube::Client::try_from(config)?)
+            anyhow::Ok((kube::Client::try_from(config.clone())?, config))
         })?;
-        Ok(Self { client, runtime, events_after: 0 })
+        Ok(Self { client, config, runtime, events_after: 0 })
     }
 
     pub fn block_on<T>(&self, future: impl Future<Output = T>) -> T {

@@ -78,6 +78,11 @@ impl Lab {
         self.wait("the agents have gone", || super::HOSTS.iter().all(|host| self.agent_pod(host).is_none()));
     }
 
+    /// After [`Lab::stop_agents`], lets one node have its agent again.
+    pub fn start_agent_on(&self, node: &str) {
+        self.label(node, NO_AGENTS, "true");
+    }
+
     pub fn start_agents(&self) {
         self.patch(AGENTS, json!({"spec": {"template": {"spec": {"nodeSelector": {NO_AGENTS: null}}}}}));
     }

@@ -6,16 +6,16 @@ use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{Patch, PatchParams};
-use kube::{Api, Client, ResourceExt};
+use kube::{Api, Client, Config, ResourceExt};
 use nodewright_agent::engine;
 use nodewright_agent::link::Link;
+use nodewright_service::Persistence;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::POOL;
 use super::machine::Machine;
-use crate::harness::{NAMESPACE, must, nodes};
+use crate::harness::{NAMESPACE, must};
 
 /// As seldom as the lab's grace period of 15 s allows: in a large fleet these are most of all writes.
 const HEARTBEAT: Duration = Duration::from_secs(8);
@@ -31,12 +31,13 @@ fn status(machine: &Machine) -> Value {
 }
 
 /// Without the label `kubernetes.io/os`, neither the agents' DaemonSet nor the controller's pod comes to the node.
-pub(super) async fn register(client: &Client, machine: &Machine, pool: &str, gated: bool) -> Node {
-    let node = json!({
-        "metadata": {"name": machine.name, "labels": {"kubernetes.io/hostname": machine.name, POOL: pool}},
-        "spec": {"taints": Vec::from_iter(gated.then(nodes::gate))},
-        "status": status(machine),
-    });
+pub(super) async fn register(client: &Client, machine: &Machine, mut node: Value) -> Node {
+    node["metadata"]["name"] = json!(machine.name);
+    node["metadata"]["labels"]["kubernetes.io/hostname"] = json!(machine.name);
+    let status = status(machine);
+    node["status"]["nodeInfo"]["bootID"] = status["nodeInfo"]["bootID"].clone();
+    let others = node["status"]["conditions"].as_array().into_iter().flatten();
+    node["status"]["conditions"] = others.chain([&status["conditions"][0]]).cloned().collect();
     must(Api::all(client.clone()).create(&Default::default(), &must(serde_json::from_value(node))).await)
 }
 
@@ -67,11 +68,22 @@ pub(super) async fn keep_alive(client: Client, machine: Machine, node: Node) {
     }
 }
 
-pub(super) async fn run_agent(client: Client, machine: Machine) {
-    let link = Link { client: client.clone(), namespace: NAMESPACE.into(), node: machine.name.clone() };
+/// With a real agent's rights, and its share of the API server.
+fn as_agent(mut config: Config, node: &str) -> Config {
+    config.auth_info.impersonate = Some(format!("system:serviceaccount:{NAMESPACE}:nodewright-agent"));
+    let extra = "impersonate-extra-authentication.kubernetes.io%2fnode-name";
+    config.headers.push((must(extra.parse()), must(node.parse())));
+    config
+}
+
+pub(super) async fn run_agent(client: Client, config: Config, machine: Machine) {
+    let config = as_agent(config, &machine.name);
     loop {
+        // Each start makes its own connections.
+        let own = must(nodewright_service::client(config.clone(), Persistence::Polite));
+        let link = Link { client: own, namespace: NAMESPACE.into(), node: machine.name.clone() };
         tokio::select! {
-            ended = engine::run(machine.clone(), link.clone(), CancellationToken::new()) => {
+            ended = engine::run(machine.clone(), link, CancellationToken::new()) => {
                 panic!("the agent of {} ended: {ended:?}", machine.name)
             }
             () = machine.rebooting.notified() => machine.disk().reboots += 1,

@@ -1,5 +1,6 @@
 //! Simulated nodes: real Node objects and the agent's real engine, on hosts whose steps finish at once.
 
+mod gpu_node;
 mod kubelet;
 mod machine;
 
@@ -13,9 +14,11 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
+pub use self::gpu_node::gpu_node;
 pub use self::machine::{Act, Step};
 use self::machine::{Machine, Script};
-use super::{Lab, NodeFacts, must, name_of, product::LEASES, with};
+use super::{Lab, NodeFacts, must, name_of, nodes::gate, product::LEASES, with};
+use crate::cluster;
 
 /// The label whose value is a fleet's name.
 pub const POOL: &str = "example.com/pool";
@@ -51,17 +54,25 @@ impl Lab {
 impl Fleet<'_> {
     /// Adds nodes, with or without the runtime-required taint, and waits until they are Ready and have reported.
     pub fn grow(&mut self, nodes: usize, gated: bool) -> Vec<String> {
-        let (lab, pool) = (self.lab, &self.pool);
-        let names: Vec<_> = (self.members.len()..).take(nodes).map(|index| format!("{pool}-{index:03}")).collect();
-        let join = async |name: &String| {
+        self.grow_like(nodes, gated, |_| json!({}))
+    }
+
+    /// The same, with each Node starting from what `model` gives for its number.
+    pub fn grow_like(&mut self, nodes: usize, gated: bool, model: impl Fn(usize) -> Value) -> Vec<String> {
+        let (lab, pool, first) = (self.lab, &self.pool, self.members.len());
+        let names: Vec<_> = (first..).take(nodes).map(|index| format!("{pool}-{index:03}")).collect();
+        let join = async |(index, name): (usize, &String)| {
             let (script, disk, rebooting) = (self.script.clone(), Default::default(), Default::default());
             let machine = Machine { name: name.clone(), script, disk, rebooting };
-            let node = kubelet::register(&lab.client, &machine, pool, gated).await;
-            let heartbeat = spawn(lab, kubelet::keep_alive(lab.client.clone(), machine.clone(), node));
-            let agent = spawn(lab, kubelet::run_agent(lab.client.clone(), machine.clone()));
-            (name.clone(), Member { machine, heartbeat, agent })
+            let mut node = model(index);
+            node["metadata"]["labels"][POOL] = json!(pool);
+            node["spec"]["taints"] = json!(Vec::from_iter(gated.then(gate)));
+            let node = kubelet::register(&lab.client, &machine, node).await;
+            let heartbeat = cluster::has_heartbeats()
+                .then(|| spawn(lab, kubelet::keep_alive(lab.client.clone(), machine.clone(), node)));
+            (name.clone(), Member { agent: Some(start_agent(lab, &machine)), machine, heartbeat })
         };
-        let joined: Vec<_> = lab.block_on(stream::iter(&names).map(join).buffered(8).collect());
+        let joined: Vec<_> = lab.block_on(stream::iter((first..).zip(&names)).map(join).buffered(8).collect());
         self.members.extend(joined);
         for name in &names {
             lab.wait(&format!("{name} is Ready and has reported"), || {
@@ -144,7 +155,7 @@ impl Fleet<'_> {
 
     pub fn start_agent(&mut self, node: &str) {
         let (lab, member) = (self.lab, self.member(node));
-        member.agent = spawn(lab, kubelet::run_agent(lab.client.clone(), member.machine.clone()));
+        member.agent = Some(start_agent(lab, &member.machine));
     }
 
     /// Ends the node for good, and marks it as Kubernetes would after its grace period.
@@ -163,15 +174,19 @@ impl Fleet<'_> {
     }
 }
 
-fn spawn(lab: &Lab, task: impl Future<Output = ()> + Send + 'static) -> Option<AbortOnDropHandle<()>> {
-    Some(AbortOnDropHandle::new(lab.runtime.spawn(task)))
+fn spawn(lab: &Lab, task: impl Future<Output = ()> + Send + 'static) -> AbortOnDropHandle<()> {
+    AbortOnDropHandle::new(lab.runtime.spawn(task))
+}
+
+fn start_agent(lab: &Lab, machine: &Machine) -> AbortOnDropHandle<()> {
+    spawn(lab, kubelet::run_agent(lab.client.clone(), lab.config.clone(), machine.clone()))
 }
 
 impl Drop for Fleet<'_> {
     fn drop(&mut self) {
         let names: BTreeSet<_> = std::mem::take(&mut self.members).into_keys().collect();
-        // A failed test has yet to print them; the next one's reset removes them.
-        if !std::thread::panicking() {
+        // A failed test has yet to print them; the next one's reset removes them. A fleet's own cluster goes whole.
+        if !std::thread::panicking() && cluster::has_heartbeats() {
             self.lab.delete(&self.path());
             // The next test should not share the API server with the garbage collector.
             self.lab.wait("the fleet's Leases are gone", || {

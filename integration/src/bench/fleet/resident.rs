@@ -1,0 +1,139 @@
+//! What a fleet costs once it is up: at rest, for one node's news, and when the controller or the API server restarts.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::Pod;
+use kube::Api;
+use nodewright_integration::cluster::hub;
+use nodewright_integration::{Fleet, Lab, NodeFacts, Process, json, must, pod};
+
+use super::{PATIENCE, is_report, settle};
+use crate::bench::{QUIET, spin};
+
+const IDLE: Duration = Duration::from_secs(15);
+const EVENTS: u32 = 10;
+/// Longer than the status writer's longest pause, so that no two events share any work.
+const BETWEEN_EVENTS: Duration = Duration::from_millis(1300);
+const PODS_PER_NODE: usize = 10;
+
+pub fn run(lab: &Lab, fleet: &Fleet) -> Result<()> {
+    let names = fleet.names();
+    at_rest(lab, "converged");
+    one_event(lab, &names)?;
+    lab.patch_resource("bench", json!({"spec": {"deploymentPolicy": "missing"}}));
+    lab.patch_resource("bench", json!({"spec": {"packages": {"a": {"version": "2.0.0"}}}}));
+    lab.wait_up_to(PATIENCE, "every node is blocked", || {
+        (lab.node(names.last()?).status_of("bench") == Some("blocked")).then_some(())
+    });
+    settle(lab, Duration::from_secs(3));
+    at_rest(lab, "blocked");
+    let unblock = json!({"deploymentPolicy": null, "packages": {"a": {"version": "1.0.0"}}});
+    lab.patch_resource("bench", json!({"spec": unblock}));
+    lab.wait_up_to(PATIENCE, "it is complete again", || {
+        (lab.resource("bench")["status"]["status"] == "complete").then_some(())
+    });
+    settle(lab, QUIET);
+    reconnect(lab, names.len())?;
+    add_pods(lab, &names);
+    restart(lab, &names[0], names.len())
+}
+
+fn at_rest(lab: &Lab, state: &str) {
+    let audit = lab.audit();
+    std::thread::sleep(IDLE);
+    let (renewals, others): (Vec<_>, Vec<_>) = audit.our_writes().into_iter().partition(is_report);
+    println!("  {:<26}{} renewals and {} other writes", format!("{state}, in {IDLE:?}"), renewals.len(), others.len());
+}
+
+/// A person asks one node to run its package again: a grant, a report, two Node writes and two statuses follow.
+fn one_event(lab: &Lab, names: &[String]) -> Result<()> {
+    let controller = Process::controller().context("no controller runs")?;
+    let before = controller.cpu();
+    for name in names.iter().cycle().take(EVENTS as usize) {
+        let rerun = json!({"bench": {"id": fastrand::u64(..).to_string()}});
+        lab.annotate(name, "nodewright.nvidia.com/rerun", &rerun.to_string());
+        std::thread::sleep(BETWEEN_EVENTS);
+    }
+    let each = (controller.cpu() - before) / EVENTS;
+    println!("  one node's rerun          {:6.2} ms of the controller's CPU", each.as_secs_f64() * 1000.0);
+    Ok(())
+}
+
+/// Kills the API server, and waits until every agent watches its grant again.
+fn reconnect(lab: &Lab, nodes: usize) -> Result<()> {
+    let audit = lab.audit();
+    hub::kill_api_server()?;
+    lab.wait_up_to(PATIENCE, "the API server is back", || lab.get_text("/readyz").ok());
+    let (ready, mut slowest, mut watching) = (Instant::now(), Duration::ZERO, BTreeSet::new());
+    let mut recent = audit.clone();
+    while watching.len() < nodes {
+        for _ in 0..10 {
+            let start = Instant::now();
+            lab.get("/api/v1/namespaces/default");
+            slowest = slowest.max(start.elapsed());
+            std::thread::sleep(Duration::from_millis(200));
+        }
+        let calls = std::mem::replace(&mut recent, lab.audit()).our_calls().into_iter();
+        // A watch from before the restart is refused as too old; the one that lasts follows a list.
+        watching.extend(calls.filter(|it| it.verb == "list" && it.code == 200 && is_report(it)).map(|it| it.node));
+        assert!(ready.elapsed() < PATIENCE, "only {} agents came back", watching.len());
+    }
+    let (taken, calls) = (ready.elapsed().as_secs_f64(), audit.our_calls());
+    let mut by_second = BTreeMap::<_, usize>::new();
+    calls.iter().for_each(|call| *by_second.entry(call.at.as_second()).or_default() += 1);
+    println!(
+        "  API server restart        {taken:6.1} s until every agent is back; at most {} requests a second, {} refused \
+         with 429; a bystander's slowest read took {:.2} s",
+        by_second.values().max().unwrap_or(&0),
+        calls.iter().filter(|call| call.code == 429).count(),
+        slowest.as_secs_f64(),
+    );
+    Ok(())
+}
+
+fn add_pods(lab: &Lab, names: &[String]) {
+    let api = Api::<Pod>::namespaced(lab.client.clone(), "default");
+    let create = async |(index, node): (usize, &String)| {
+        let mut pod = pod(&format!("job-{index}"), node);
+        pod["spec"]["nodeName"] = json!(node);
+        must(api.create(&Default::default(), &must(serde_json::from_value(pod))).await);
+    };
+    let places = names.iter().cycle().take(names.len() * PODS_PER_NODE).enumerate();
+    lab.block_on(stream::iter(places).for_each_concurrent(32, create));
+    if let Some(controller) = Process::controller() {
+        println!(
+            "  {:<26}{:6.1} MiB at its peak",
+            format!("with {} pods", names.len() * PODS_PER_NODE),
+            controller.peak_mib()
+        );
+    }
+}
+
+/// From the start of the controller's process until it has opened the one gate that was shut meanwhile.
+fn restart(lab: &Lab, node: &str, nodes: usize) -> Result<()> {
+    lab.stop_controller();
+    let start = Instant::now();
+    let megabytes = lab.get_text("/api/v1/nodes")?.len() / 1_000_000;
+    let list = start.elapsed().as_secs_f64();
+    lab.gate(node);
+
+    let audit = lab.audit();
+    lab.patch(nodewright_integration::CONTROLLER, json!({"spec": {"replicas": 1}}));
+    let controller = spin("the controller runs", Process::controller);
+    let start = jiff::Timestamp::now();
+    lab.wait_up_to(PATIENCE, "the gate opens", || (!lab.node(node).is_gated()).then_some(()));
+    let first = audit.our_writes().into_iter().find(|call| call.resource == "nodes").context("no Node was written")?;
+    let ours = first.at.duration_since(start).as_secs_f64();
+    settle(lab, Duration::from_secs(3));
+    println!("  start to first action     {ours:6.2} s, peak {:.1} MiB", controller.peak_mib());
+    println!(
+        "  listing the Nodes         {list:6.2} s for {megabytes} MB  ours takes {:.2} times as long",
+        ours / list
+    );
+    let writes = audit.our_writes().iter().filter(|call| !is_report(call)).count();
+    println!("  writes after the restart  {writes:6}    for {nodes} nodes");
+    Ok(())
+}

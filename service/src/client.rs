@@ -1,0 +1,85 @@
+//! The API client. It waits out throttling, with jitter: kube's own policy would bring a whole fleet back in step.
+
+use std::time::Duration;
+
+use hyper::{Request, Response, StatusCode, header::RETRY_AFTER};
+use kube::{
+    Client, Config,
+    client::{Body, ClientBuilder, retry::RetryPolicy},
+};
+use tower::{
+    BoxError,
+    buffer::BufferLayer,
+    retry::{Policy, RetryLayer},
+};
+
+const FIRST_WAIT: Duration = Duration::from_millis(500);
+const LONGEST_WAIT: Duration = Duration::from_secs(8);
+const INSISTENT_WAIT: Duration = Duration::from_millis(100);
+
+/// What to do when the API server is too busy. Either way a request is tried until its caller gives up.
+#[derive(Clone, Copy)]
+pub enum Persistence {
+    /// Wait as long as it says, and longer each time.
+    Polite,
+    /// Ask again soon. Only for a trickle of requests that must get through, as a leader's renewals.
+    Insistent,
+}
+
+pub fn client(mut config: Config, persistence: Persistence) -> kube::Result<Client> {
+    config.default_retry = false;
+    let retry = RetryLayer::new(Throttled { persistence, refusals: 0 });
+    // The buffer only makes the stack cloneable, which a retry needs.
+    Ok(ClientBuilder::try_from(config)?.with_layer(&BufferLayer::new(1024)).with_layer(&retry).build())
+}
+
+#[derive(Clone)]
+struct Throttled {
+    persistence: Persistence,
+    refusals: u32,
+}
+
+impl Throttled {
+    fn wait(&mut self, asked: Duration) -> Duration {
+        let least = match self.persistence {
+            Persistence::Polite => FIRST_WAIT.saturating_mul(1 << self.refusals.min(16)).min(LONGEST_WAIT).max(asked),
+            Persistence::Insistent => INSISTENT_WAIT,
+        };
+        self.refusals += 1;
+        least.mul_f64(1.0 + fastrand::f64())
+    }
+}
+
+impl<B> Policy<Request<Body>, Response<B>, BoxError> for Throttled {
+    type Future = tokio::time::Sleep;
+
+    fn retry(&mut self, _: &mut Request<Body>, result: &mut Result<Response<B>, BoxError>) -> Option<Self::Future> {
+        let response = result.as_ref().ok().filter(|it| it.status() == StatusCode::TOO_MANY_REQUESTS)?;
+        let asked = response.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse::<u8>().ok());
+        Some(tokio::time::sleep(self.wait(Duration::from_secs(asked.unwrap_or(0).into()))))
+    }
+
+    fn clone_request(&mut self, request: &Request<Body>) -> Option<Request<Body>> {
+        Policy::<_, Response<B>, _>::clone_request(&mut RetryPolicy::default(), request)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn clients_that_were_refused_together_come_back_apart_and_no_sooner_than_asked() {
+        fastrand::seed(1);
+        let waits = || {
+            let mut policy = Throttled { persistence: Persistence::Polite, refusals: 0 };
+            [(); 6].map(|()| policy.wait(Duration::from_secs(1)).as_secs_f64())
+        };
+        let fleet: Vec<_> = (0..1000).map(|_| waits()).collect();
+        for (attempt, least) in [1.0, 1.0, 2.0, 4.0, 8.0, 8.0].into_iter().enumerate() {
+            assert!(fleet.iter().all(|waits| (least..2.0 * least).contains(&waits[attempt])));
+            let in_first_tenth = fleet.iter().filter(|waits| waits[attempt] < 1.1 * least).count();
+            assert!((50..150).contains(&in_first_tenth), "{in_first_tenth}");
+        }
+    }
+}
