@@ -139,8 +139,9 @@ impl<H: Host> Engine<H> {
         self.tasks.spawn(async move {
             let (outcome, node) = match &task {
                 Task::Load(id) => {
-                    // Packages read the Node's labels, so a new revision sees new ones.
-                    let (revision, node) = tokio::join!(link.revision(id), link.node());
+                    // Packages read the Node's labels, so a new revision sees new ones. One read after the other
+                    // spares the API server a second TLS handshake from every agent at once.
+                    let (revision, node) = (link.revision(id).await, link.node().await);
                     let outcome = Outcome { revision: revision.clone().ok(), ..revision.map(drop).into() };
                     (outcome, node.ok())
                 }

@@ -21,6 +21,8 @@ pub struct Wanted {
     pub lift: Vec<Taint>,
     /// Marks to put or leave on the Node for good: from now on they are someone else's to remove.
     pub hand_over: BTreeSet<Mark>,
+    /// Marks that upstream's operator put there, which count as added by us.
+    pub adopt: BTreeSet<Mark>,
     /// All of our status labels.
     pub labels: BTreeMap<String, String>,
     pub finalizer: bool,
@@ -33,7 +35,7 @@ pub fn apply(node: &NodeView, wanted: Wanted) -> NodeView {
     let mut ledger = wanted.ledger;
     let mut next = node.clone();
 
-    let held: BTreeSet<&Mark> = old.claims.values().flatten().collect();
+    let held: BTreeSet<&Mark> = old.claims.values().flatten().chain(&wanted.adopt).collect();
     let claimed: BTreeSet<Mark> = ledger.claims.values().flatten().cloned().collect();
     let is_ours = |mark: &Mark| {
         let taken_over = node.theirs.contains(mark) || (*mark == Mark::Cordon && node.keeps_cordon());
@@ -60,15 +62,14 @@ pub fn apply(node: &NodeView, wanted: Wanted) -> NodeView {
     foreign.extend(claimed.into_iter().filter(|mark| !next.has(mark)));
     ledger.foreign = foreign;
 
-    next.labels.retain(|key, _| !keys::is_status_label(key));
-    next.labels.extend(wanted.labels);
+    next.states = wanted.labels;
     if !wanted.finalizer {
         next.finalizers.retain(|finalizer| finalizer != keys::FINALIZER);
     } else if !node.has_our_finalizer() && !node.deleting {
         next.finalizers.push(keys::FINALIZER.into());
     }
     // A Node that we have no business with stays untouched, and so stays new.
-    if node.ledger.is_some() || ledger != blank || next.labels != node.labels {
+    if node.ledger.is_some() || ledger != blank || next.states != node.states {
         next.ledger = Some(Ok(ledger));
     }
     next
@@ -100,7 +101,7 @@ pub fn patch(node: &NodeView, next: &NodeView) -> Value {
     if let Some(ledger) = next.ledger().filter(|_| next.ledger != node.ledger) {
         annotations.insert(keys::CLAIMS.into(), protocol::encode(ledger).into());
     }
-    let labels = changes(&node.labels, &next.labels);
+    let labels = changes(&node.states, &next.states);
     let mut patch =
         json!({"metadata": {"resourceVersion": node.version, "labels": labels, "annotations": annotations}});
     if next.finalizers != node.finalizers {

@@ -8,7 +8,7 @@ use kube::{
     core::{ObjectMeta, schema::StructuralSchemaRewriter},
 };
 use schemars::{JsonSchema, generate::SchemaSettings};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
@@ -43,7 +43,14 @@ pub struct NodeWright {
     pub metadata: ObjectMeta,
     #[schemars(extend("default" = {}))]
     pub spec: Spec,
+    #[serde(default, deserialize_with = "if_readable")]
+    #[schemars(!default)]
     pub status: Option<Status>,
+}
+
+/// A status that upstream's operator wrote need not fit ours, and is about to be replaced.
+fn if_readable<'de, D: Deserializer<'de>>(status: D) -> Result<Option<Status>, D::Error> {
+    Ok(serde_json::from_value(Value::deserialize(status)?).ok())
 }
 
 /// How a rollout moves through a fleet.

@@ -1,14 +1,14 @@
 //! The labels, annotations and other well-known names in the API.
 
-use std::collections::BTreeMap;
-
-use crate::text;
+use crate::{node::Lookup, text};
 
 pub const PREFIX: &str = "nodewright.nvidia.com";
 pub const LEGACY_PREFIX: &str = "skyhook.nvidia.com";
 /// The field manager of every write of ours; `managedFields` tells our marks from other people's by it.
 pub const MANAGER: &str = "nodewright";
 pub const FINALIZER: &str = "nodewright.nvidia.com/nodewright";
+/// Upstream's on a Skyhook, which is ours to remove once we have taken over.
+pub const LEGACY_FINALIZER: &str = "skyhook.nvidia.com/skyhook";
 
 pub const CLAIMS: &str = "nodewright.nvidia.com/claims";
 pub const HAND_OFF: &str = "nodewright.nvidia.com/runtimeRequiredCordon";
@@ -23,11 +23,11 @@ pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-do
 pub const KARPENTER_DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 
 /// The value of a key that users set, under either prefix.
-pub fn user_value<'a>(map: &'a BTreeMap<String, String>, name: &str) -> Option<&'a str> {
-    [PREFIX, LEGACY_PREFIX].iter().find_map(|prefix| map.get(&format!("{prefix}/{name}"))).map(String::as_str)
+pub fn user_value<'a>(map: &'a impl Lookup, name: &str) -> Option<&'a str> {
+    [PREFIX, LEGACY_PREFIX].iter().find_map(|prefix| map.lookup(&format!("{prefix}/{name}")))
 }
 
-pub fn user_flag(map: &BTreeMap<String, String>, name: &str) -> bool {
+pub fn user_flag(map: &impl Lookup, name: &str) -> bool {
     user_value(map, name) == Some("true")
 }
 

@@ -28,6 +28,9 @@ pub struct Ledger {
     /// Resources whose `cordon: true` has had its turn.
     #[serde(skip_serializing_if = "is_default")]
     pub cordoned: BTreeSet<ResourceUid>,
+    /// Resources for which upstream's record of this node has been taken over, by name.
+    #[serde(skip_serializing_if = "is_default")]
+    pub inherited: BTreeSet<String>,
     /// The last ticket that was given up.
     #[serde(skip_serializing_if = "is_default")]
     pub closed: u64,
@@ -63,6 +66,8 @@ pub enum Claim {
     Disruption,
     /// Our disruption is over, but another tool has marked the node and counts on the cordon.
     Shared,
+    /// Upstream's operator had the node cordoned when it stopped.
+    Inherited,
     /// `resource/rule`.
     #[serde(untagged)]
     Quarantine(String),

@@ -12,3 +12,4 @@ pub mod spec;
 pub mod status;
 pub mod text;
 pub mod time;
+pub mod upstream;

@@ -191,7 +191,7 @@ impl Resource {
     }
 
     pub fn selects(&self, node: &NodeView) -> bool {
-        node.is_selectable() && self.spec.node_selectors.matches(&node.labels)
+        node.is_selectable() && self.spec.node_selectors.matches(node)
     }
 
     /// Whether all of its work needs a slot, and not only disruptions.
@@ -206,7 +206,7 @@ impl Resource {
 
     pub fn matches(&self, node: &NodeView) -> Matches {
         let compartments = (0..).zip(self.policy.iter().flat_map(|policy| &policy.compartments));
-        compartments.filter(|(_, it)| it.selector.matches(&node.labels)).map(|(index, _)| index).collect()
+        compartments.filter(|(_, it)| it.selector.matches(node)).map(|(index, _)| index).collect()
     }
 
     /// A compartment's name and pace; without an index, the default one's.

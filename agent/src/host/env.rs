@@ -39,6 +39,7 @@ pub fn resolve(variables: &[EnvVar], values: &Values, host_ip: &str) -> Result<E
             }
             (None, Some(FieldPath::NodeName)) => values.node.name_any(),
             (None, Some(FieldPath::HostIp)) => host_ip.to_owned(),
+            (None, Some(FieldPath::Unsupported)) => return Err(problem("its fieldRef is not supported".into())),
             (None, None) => expand(value, |name| {
                 let of_the_cluster = ["KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT"].contains(&name);
                 env.variables.get(name).cloned().or_else(|| std::env::var(name).ok().filter(|_| of_the_cluster))

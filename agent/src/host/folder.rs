@@ -182,7 +182,7 @@ fn write_metadata(folder: &Path, job: &Job, node: &Node) -> io::Result<()> {
     let packages = job.revision.iter().flat_map(|revision| &revision.packages).chain([(&job.key, &job.record.package)]);
     let packages: serde_json::Map<_, _> = packages
         .map(|(key, it)| {
-            let image = if let Origin::Image(repository) = it.spec.origin() { repository } else { "" };
+            let image = it.spec.repository().unwrap_or_default();
             (key.clone(), json!({"name": key, "version": it.spec.version, "image": image}))
         })
         .collect();

@@ -1,6 +1,7 @@
 //! The agent's decisions: a grant, outcomes and the time go in; tasks, the next state and a report come out.
 
 mod checks;
+mod inherit;
 mod record;
 mod report;
 mod schedule;

@@ -142,6 +142,10 @@ impl Record {
         }
     }
 
+    pub fn installed(package: Pinned) -> Self {
+        Self { installed: Some(package.spec.version.clone()), ..Self::idle(package) }
+    }
+
     fn new(package: &Pinned) -> Self {
         let mut record = Self::idle(package.clone());
         record.rerun();

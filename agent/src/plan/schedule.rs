@@ -9,7 +9,7 @@ use nodewright_api::{
 };
 
 use super::{
-    Busy, Fetch, Interrupting, PackageId, Plan, Planner, Record, ResourceRecord, Round, Task, Work,
+    Busy, Fetch, Interrupting, PackageId, Plan, Planner, Record, ResourceRecord, Round, Task, Work, inherit,
     record::{retarget, scope_of},
     state::REMEDY,
 };
@@ -48,7 +48,15 @@ impl Planner {
             return None;
         };
         let name = &assignment.name;
-        let resource = self.state.resources.entry(name.clone()).or_insert_with(|| ResourceRecord::new(assignment));
+        let resource = self.state.resources.entry(name.clone()).or_insert_with(|| {
+            let inherit = |(key, wanted): (&String, _)| {
+                Some((key.clone(), inherit::record(key, wanted, &assignment.inherited, round.now)?))
+            };
+            ResourceRecord {
+                packages: revision.packages.iter().filter_map(inherit).collect(),
+                ..ResourceRecord::new(assignment)
+            }
+        });
         if resource.uid != assignment.uid || resource.goal != assignment.goal {
             if resource.is_running() {
                 return None;

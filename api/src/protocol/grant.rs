@@ -9,6 +9,7 @@ use super::{Sealed, is_default};
 use crate::{
     id::{BootId, NodeUid, ResourceUid, RevisionId},
     spec::{Drift, Interrupt},
+    upstream::Inherited,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -64,6 +65,9 @@ pub struct Assignment {
     /// The Skyhook that this NodeWright shadows, whose finished work counts as its own.
     #[serde(default, skip_serializing_if = "is_default")]
     pub succeeds: Option<ResourceUid>,
+    /// What upstream's operator has run of it, for a host that has no records of its own yet.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub inherited: Vec<Inherited>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub drift: Option<Drift>,
     /// Run the checks once more under this number, to end a soak.

@@ -35,6 +35,8 @@ pub enum Invalid {
     Uninstalled(String, String),
     #[error("package {0}: configInterrupts {1:?} matches no configMap key")]
     IdleGlob(String, String),
+    #[error("package {0}: the source of env {1} is not supported, as steps do not run in a pod")]
+    PodOnly(String, String),
 }
 
 impl Revision {
@@ -80,6 +82,11 @@ fn validate(packages: &BTreeMap<String, Package>) -> Result<(), Invalid> {
                 return Err(Invalid::Uninstalled(key.clone(), dependency.clone()));
             }
             graph.add_edge(dependency, key, ());
+        }
+        if let Some(variable) =
+            package.env.iter().find(|it| it.value_from.as_ref().is_some_and(|it| !it.is_supported()))
+        {
+            return Err(Invalid::PodOnly(key.clone(), variable.name.clone()));
         }
         let idle = |glob: &&String| !package.config_map.keys().any(|name| WildMatch::new(glob).matches(name));
         if let Some(glob) = package.config_interrupts.keys().find(idle) {

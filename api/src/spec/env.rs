@@ -39,6 +39,14 @@ pub struct EnvSource {
     pub file_key_ref: Option<PodOnly>,
 }
 
+impl EnvSource {
+    pub fn is_supported(&self) -> bool {
+        self.resource_field_ref.is_none()
+            && self.file_key_ref.is_none()
+            && self.field_ref.as_ref().is_none_or(|field| field.field_path != FieldPath::Unsupported)
+    }
+}
+
 /// Refused: steps do not run in a pod.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-preserve-unknown-fields" = true, "x-kubernetes-validations" = [{
@@ -76,4 +84,8 @@ pub enum FieldPath {
     NodeName,
     #[serde(rename = "status.hostIP")]
     HostIp,
+    /// Only in a resource that was stored under upstream's CRD.
+    #[serde(other)]
+    #[schemars(skip)]
+    Unsupported,
 }

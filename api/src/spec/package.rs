@@ -101,6 +101,10 @@ impl Package {
         }
     }
 
+    pub fn repository(&self) -> Option<&str> {
+        if let Origin::Image(repository) = self.origin() { Some(repository) } else { None }
+    }
+
     pub fn can_uninstall(&self) -> bool {
         self.uninstall.is_some_and(|uninstall| uninstall.enabled)
     }

@@ -6,6 +6,8 @@ use std::{collections::BTreeMap, fmt, str::FromStr};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::node::Lookup;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Selector {
@@ -49,11 +51,11 @@ impl Selector {
         self.match_labels.is_empty() && self.match_expressions.is_empty()
     }
 
-    pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
-        self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
+    pub fn matches(&self, labels: &impl Lookup) -> bool {
+        self.match_labels.iter().all(|(key, value)| labels.lookup(key) == Some(value))
             && self.match_expressions.iter().all(|requirement| {
-                let value = labels.get(&requirement.key);
-                let listed = value.is_some_and(|value| requirement.values.contains(value));
+                let value = labels.lookup(&requirement.key);
+                let listed = value.is_some_and(|value| requirement.values.iter().any(|it| it == value));
                 match requirement.operator {
                     Operator::In => listed,
                     Operator::NotIn => !listed,

@@ -59,10 +59,14 @@ impl Pass<'_> {
         if hands_off {
             self.wanted.hand_over.insert(Mark::Cordon);
         }
-        if hands_off || (node.cordoned && self.old.claims.contains_key(&Claim::HandOff)) {
+        let (annotation, claimed) =
+            (Mark::Annotation(keys::HAND_OFF.into()), self.old.claims.contains_key(&Claim::HandOff));
+        let inherited = !claimed && !ignored && node.has(&annotation);
+        self.wanted.adopt.extend(inherited.then(|| annotation.clone()));
+        if hands_off || (node.cordoned && (claimed || inherited)) {
             // The cordon is not among the marks: it is never ours to lift.
-            self.claim(Claim::HandOff, Mark::shields().into_iter().chain([Mark::Annotation(keys::HAND_OFF.into())]));
-        } else if self.old.claims.contains_key(&Claim::HandOff) {
+            self.claim(Claim::HandOff, Mark::shields().into_iter().chain([annotation]));
+        } else if claimed {
             self.effects.events.push(Event::normal("HandOffEnded", "someone has uncordoned the node"));
         }
 

@@ -152,12 +152,16 @@ impl<'a> Pass<'a> {
         let under_way = had.is_some_and(|had| !had.hold && Some(&had.goal) == next.as_ref())
             && behind.is_none()
             && said.is_none_or(|said| !matches!(said.progress, Progress::Asking(_)));
-        lane.obstacle = self.obstacle(&lane, under_way, barrier);
+        let inheritance = self.inheritance(resource, said);
+        lane.obstacle = self.obstacle(&lane, under_way, barrier).or(inheritance.clone().err());
+        let inherited = inheritance.unwrap_or_default();
         let admitted = self.slot.is_some_and(|slot| Some(&slot.purpose) == lane.purpose().as_ref() && !slot.recalled);
         let may_start = lane.obstacle.is_none() && (admitted || !lane.needs_slot());
         // A grant from a later generation than ours means that our catalog is the stale one.
         let stale = at.as_ref().zip(next.as_ref()).is_some_and(|(at, next)| at.generation > next.generation);
-        let goal = if (may_start || needless) && !stale { next.or(at) } else { at };
+        // Taking note of upstream's work runs nothing, so it waits for no slot and no pause.
+        let inherits = !inherited.is_empty() && !self.facts.node.is_ignored();
+        let goal = if (may_start || needless || inherits) && !stale { next.or(at) } else { at };
 
         if !(resource.disabled || (resource.deleting && needless)) {
             lane.assignment = goal.map(|goal| Assignment {
@@ -168,6 +172,7 @@ impl<'a> Pass<'a> {
                 serial: resource.spec.serial,
                 hold: !may_start || stale,
                 succeeds: resource.succeeds.clone(),
+                inherited,
                 drift: resource.spec.drift.filter(|_| !self.facts.node.is_ignored()),
                 verify: None,
             });

@@ -6,6 +6,7 @@
 mod cycle;
 mod drain;
 mod gate;
+mod inherit;
 mod lane;
 mod quarantine;
 mod soak;

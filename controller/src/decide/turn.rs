@@ -36,7 +36,8 @@ impl<'a> Pass<'a> {
                 .is_some_and(|slot| slot.purpose == need.purpose && !slot.recalled && (slot.disrupt || !need.disrupt))
         };
         let admitted = need.as_ref().is_some_and(|need| need.exempt || fits(need));
-        let pinned = self.disrupt(lanes, need.as_ref(), admitted);
+        let inherited = self.inherit_cordon(lanes);
+        let pinned = self.disrupt(lanes, need.as_ref(), admitted) || inherited;
 
         let queues = need.as_ref().filter(|need| !need.exempt);
         let mut busy = Some(false);
@@ -76,7 +77,7 @@ impl<'a> Pass<'a> {
             let working = entries.any(|said| slot.purpose.is_for(&said.uid) && said.progress == Progress::Working)
                 && self.facts.catalog.of(&slot.purpose).is_some_and(Resource::is_paced);
             let released = self.facts.node.released_ticket() == Some(slot.ticket);
-            if released || !(wanted || unheard || soaking || working) {
+            if released || !(wanted || unheard || soaking || working || inherited) {
                 self.wanted.ledger.closed = slot.ticket;
             }
         }
@@ -90,7 +91,8 @@ impl<'a> Pass<'a> {
         });
         self.seat.closed = self.old.closed.min(self.grant.map_or(0, |grant| grant.closed));
         self.seat.ticket = self.closed.saturating_add(1);
-        self.seat.down = self.old.cycle.as_ref().filter(|it| !it.exempt).map(|it| (it.ticket, it.purpose.clone()));
+        let cycle = self.old.cycle.as_ref().filter(|it| !it.exempt);
+        self.seat.down = cycle.map(|it| (it.ticket, it.purpose.clone())).or(self.seat.down.take());
         self.seat.outcome = self.outcome(lanes);
     }
 
@@ -124,6 +126,7 @@ impl<'a> Pass<'a> {
             || lane.obstacle.is_some()
             || lane.has_failed()
             || self.report.is_none()
+            || lane.assignment.as_ref().is_some_and(|it| !it.inherited.is_empty())
             || (unsure && self.slot.is_none())
         {
             return None;

@@ -7,10 +7,10 @@ use std::{
 };
 
 use anyhow::bail;
-use k8s_openapi::api::core::v1::Node;
-use kube::{Api, ResourceExt};
+use kube::Api;
 use nodewright_api::{
     id::NodeUid,
+    node::ViewedNode,
     protocol::{Rollout, Slots, Unreadable},
 };
 
@@ -91,8 +91,8 @@ impl World {
         };
         let mut gone = BTreeSet::new();
         for (uid, name) in missing {
-            let node = self.request(Api::<Node>::all(self.client.clone()).get_opt(&name)).await?;
-            gone.extend((node.and_then(|node| node.uid()).as_deref() != Some(uid.as_str())).then_some(uid));
+            let node = self.request(Api::<ViewedNode>::all(self.client.clone()).get_opt(&name)).await?;
+            gone.extend(node.is_none_or(|node| node.view.uid != uid).then_some(uid));
         }
         Ok(gone)
     }

@@ -7,15 +7,18 @@ mod node;
 mod pods;
 mod publish;
 mod resources;
+mod rival;
 mod scrape;
 mod seal;
 mod watch;
 
 use std::{
+    panic::AssertUnwindSafe,
     sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
 
+use futures::FutureExt;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use kube::{
     Api, Client, Config,
@@ -27,7 +30,7 @@ use kube_lease_manager::LeaseManagerBuilder;
 use nodewright_api::{keys, protocol::LEADER_LEASE, time};
 use nodewright_service::{Persistence, Service};
 use tokio::sync::{Notify, Semaphore};
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::{info, warn};
 
 use self::cache::Cache;
@@ -36,6 +39,8 @@ use crate::settings::Settings;
 
 /// Enough to keep an API server busy, and few enough for its fair share.
 const CONCURRENT_REQUESTS: usize = 32;
+/// Nodes that are being decided on and written. The rest wait with nothing in memory, and then see fresher facts.
+const CONCURRENT_NODES: usize = 2 * CONCURRENT_REQUESTS;
 /// A connection that died unnoticed must not hang a node's reconciler.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a leader may take to step down. Waiting longer would delay the succession of one that has crashed.
@@ -61,16 +66,19 @@ pub async fn campaign(
     service.stop.run_until_cancelled(await_handover(Api::default_namespaced(client.clone()), &identity)).await;
     let (mut leading, election) = election.watch().await;
 
+    let (sighted, mut rivals) = tokio::sync::watch::channel(None);
+    let polite = nodewright_service::client(config.clone(), Persistence::Polite)?;
+    let _look_out = AbortOnDropHandle::new(tokio::spawn(rival::look_out(polite, sighted)));
+
     let terms = async {
         loop {
             leading.wait_for(|leading| *leading).await?;
-            info!("leading");
             let world = Arc::new(World::new(&config, &identity, settings.clone())?);
             scraper.follow(&world);
             let _end_of_term = world.term.clone().drop_guard();
             tokio::select! {
                 lost = leading.wait_for(|leading| !*leading) => drop(lost?),
-                error = world.lead() => return error,
+                ended = world.lead_alone(&mut rivals) => ended?,
             }
             warn!("no longer leading");
         }
@@ -107,12 +115,14 @@ struct World {
     identity: String,
     cache: Mutex<Cache>,
     requests: Semaphore,
+    reconcilers: Semaphore,
+    /// Each node whose labels wait holds a clone.
+    stale_labels: Arc<()>,
     last_read: tokio::sync::Mutex<Option<resources::Read>>,
     resources_changed: Notify,
     admission_due: Notify,
     status_due: Notify,
     term: CancellationToken,
-    tasks: TaskTracker,
 }
 
 impl World {
@@ -128,16 +138,18 @@ impl World {
             settings,
             cache: Mutex::default(),
             requests: Semaphore::new(CONCURRENT_REQUESTS),
+            reconcilers: Semaphore::new(CONCURRENT_NODES),
+            stale_labels: Arc::default(),
             last_read: tokio::sync::Mutex::default(),
             resources_changed: Notify::new(),
             admission_due: Notify::new(),
             status_due: Notify::new(),
             term: CancellationToken::new(),
-            tasks: TaskTracker::new(),
         })
     }
 
     async fn lead(self: &Arc<Self>) -> anyhow::Result<()> {
+        info!("leading");
         // Nothing is decided until every kind has been listed whole.
         self.watch_everything().await;
         self.cache().recover_orders();
@@ -150,13 +162,10 @@ impl World {
 
     /// Runs a task until the term ends.
     fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        let task = tokio::spawn(self.term.clone().run_until_cancelled_owned(task));
-        self.tasks.spawn(async {
-            // A controller that has lost one of its tasks would look healthy and do nothing.
-            if task.await.is_err_and(|error| error.is_panic()) {
-                std::process::exit(1);
-            }
-        });
+        // Boxed, as each layer around it would otherwise hold room for a copy.
+        let task = AssertUnwindSafe(self.term.clone().run_until_cancelled_owned(Box::pin(task))).catch_unwind();
+        // A controller that has lost one of its tasks would look healthy and do nothing.
+        tokio::spawn(task.map(|ended| ended.unwrap_or_else(|_| std::process::exit(1))));
     }
 
     fn at_home<K: kube::Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {

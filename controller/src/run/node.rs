@@ -7,10 +7,7 @@ use std::{
 };
 
 use futures::future::OptionFuture;
-use k8s_openapi::api::{
-    coordination::v1::Lease,
-    core::v1::{Node, ObjectReference},
-};
+use k8s_openapi::api::{coordination::v1::Lease, core::v1::ObjectReference};
 use kube::{
     Api, ResourceExt,
     api::{DeleteParams, Patch, Preconditions},
@@ -19,7 +16,7 @@ use nodewright_api::{
     claims,
     id::{NodeUid, RevisionId},
     keys,
-    node::NodeView,
+    node::{NodeView, ViewedNode},
     protocol::{self, Grant, Report, Slots, Unreadable},
     spec::Effect,
     status::State,
@@ -45,6 +42,8 @@ use crate::{
 
 /// A passing state that is over sooner than this never reaches the Node's labels.
 const LABEL_DELAY: Duration = Duration::from_secs(2);
+/// When a whole fleet is under way each node takes longer, and a label would cost as much as its gate's opening.
+const LABEL_DELAY_PER_NODE: Duration = Duration::from_millis(20);
 /// Writes in a row before the node has to tell the tally how it stands, however much it is still changing.
 const ROUNDS: usize = 32;
 
@@ -68,7 +67,8 @@ struct Reconciler {
     pods: Option<PodWatch>,
     /// Places in rollouts that were drawn for a grant that is not yet written.
     places: BTreeMap<RevisionId, u64>,
-    labels_due: Option<Timestamp>,
+    /// Since when a label has waited, and a share in the count of such nodes.
+    stale_labels: Option<(Timestamp, Arc<()>)>,
     /// `None` until the first decision.
     remarks: Option<BTreeSet<Event>>,
 }
@@ -77,11 +77,15 @@ impl World {
     /// Runs until the Node has gone.
     pub(super) async fn reconcile(self: Arc<Self>, name: String, uid: NodeUid, wake: Arc<Notify>) {
         let (started, places, remarks) = (Timestamp::now(), BTreeMap::new(), None);
+        let world = self.clone();
         let mut node =
-            Reconciler { world: self, name, uid, wake, started, pods: None, places, labels_due: None, remarks };
+            Reconciler { world: self, name, uid, wake, started, pods: None, places, stale_labels: None, remarks };
         let mut retry = Retry::default();
         while node.world.cache().nodes.get(&node.name).is_some_and(|entry| entry.view.uid == node.uid) {
-            match Box::pin(node.settle()).await {
+            let turn = world.reconcilers.acquire().await;
+            let settled = Box::pin(node.settle()).await;
+            drop(turn);
+            match settled {
                 Ok(wake) => {
                     retry = Retry::default();
                     notified(&node.wake, wake.map(|at| time::until(Timestamp::now(), at))).await;
@@ -139,7 +143,7 @@ impl Reconciler {
                 Ok(Written::Something) if round < ROUNDS => {}
                 Ok(Written::Nothing) => {
                     self.publish(&snapshot, &mut decision);
-                    return Ok(decision.effects.wake.into_iter().chain(self.labels_due).min());
+                    return Ok(decision.effects.wake.into_iter().chain(self.labels_due()).min());
                 }
                 // The watch will bring the newer catalog.
                 Ok(Written::Refrained) => break,
@@ -202,7 +206,7 @@ impl Reconciler {
                 resource_version: Some(snapshot.node.version.clone()),
             };
             let params = DeleteParams { preconditions: Some(preconditions), ..DeleteParams::default() };
-            match world.request(Api::<Node>::all(world.client.clone()).delete(&self.name, &params)).await {
+            match world.request(Api::<ViewedNode>::all(world.client.clone()).delete(&self.name, &params)).await {
                 Ok(_) => self.announce(Event::normal("Retired", "the Node is deleted")),
                 Err(error) if is_outdated(&error) => {}
                 Err(error) => return Err(error),
@@ -213,7 +217,7 @@ impl Reconciler {
 
     /// Whether to write the Node now. A change that only says "under way" waits, as it is usually overtaken.
     fn is_due(&mut self, node: &NodeView, next: &NodeView) -> bool {
-        let state = |node: &NodeView, key: &str| node.labels.get(key).cloned().unwrap_or_default();
+        let state = |node: &NodeView, key: &str| node.states.get(key).cloned().unwrap_or_default();
         let passing = |key: &String| {
             let (old, new) = (state(node, key), state(next, key));
             old == new
@@ -224,20 +228,26 @@ impl Reconciler {
             released: None,
             ..node.ledger().cloned().unwrap_or_default()
         };
-        let rest = NodeView { labels: node.labels.clone(), ledger: node.ledger.clone(), ..next.clone() };
-        let mut labels = node.labels.keys().chain(next.labels.keys()).filter(|key| keys::is_status_label(key));
+        let rest = NodeView { states: node.states.clone(), ledger: node.ledger.clone(), ..next.clone() };
+        let mut labels = node.states.keys().chain(next.states.keys());
         let can_wait = next != node && rest == *node && ledger(node) == ledger(next) && labels.all(passing);
         let now = Timestamp::now();
-        self.labels_due = can_wait.then(|| self.labels_due.unwrap_or(time::after(now, LABEL_DELAY)));
-        next != node && self.labels_due.is_none_or(|due| due <= now)
+        let stale = self.stale_labels.take();
+        self.stale_labels = can_wait.then(|| stale.unwrap_or_else(|| (now, self.world.stale_labels.clone())));
+        next != node && self.labels_due().is_none_or(|due| due <= now)
+    }
+
+    fn labels_due(&self) -> Option<Timestamp> {
+        let (since, waiting) = self.stale_labels.as_ref()?;
+        Some(time::after(*since, LABEL_DELAY + LABEL_DELAY_PER_NODE * Arc::strong_count(waiting) as u32))
     }
 
     async fn write_node(&mut self, node: &NodeView, decision: &mut Decision) -> kube::Result<()> {
-        let (world, api) = (self.world.clone(), Api::<Node>::all(self.world.client.clone()));
+        let (world, api) = (self.world.clone(), Api::<ViewedNode>::all(self.world.client.clone()));
         let patch = Patch::Merge(claims::patch(node, &decision.node));
         let current = match world.request(api.patch(&self.name, &patch_params(), &patch)).await {
             Ok(written) => {
-                self.labels_due = None;
+                self.stale_labels = None;
                 decision.effects.events.drain(..).for_each(|event| self.announce(event));
                 // Dropping the last finalizer deletes the Node, and the answer is its last stored version.
                 Some(written).filter(|_| !(node.deleting && decision.node.finalizers.is_empty()))
@@ -246,7 +256,7 @@ impl Reconciler {
             Err(error) => return Err(error),
         };
         let mut cache = world.cache();
-        match current.map(NodeView::from).filter(|current| current.uid == self.uid) {
+        match current.map(|node| node.view).filter(|current| current.uid == self.uid) {
             Some(current) => cache.update_node(current),
             None if cache.nodes.get(&self.name).is_some_and(|entry| entry.view.uid == self.uid) => {
                 cache.remove_node(&self.name)

@@ -101,8 +101,11 @@ impl World {
     }
 
     pub(super) async fn set_finalizer(&self, group: Group, object: &NodeWright, wanted: bool) -> kube::Result<()> {
-        let (ours, mut finalizers): (Vec<&str>, Vec<&str>) =
-            object.finalizers().iter().map(String::as_str).partition(|name| *name == keys::FINALIZER);
+        let (ours, mut finalizers): (Vec<&str>, Vec<&str>) = object
+            .finalizers()
+            .iter()
+            .map(String::as_str)
+            .partition(|name| [keys::FINALIZER, keys::LEGACY_FINALIZER].contains(name));
         if ours.is_empty() != wanted {
             return Ok(());
         }

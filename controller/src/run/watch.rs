@@ -6,7 +6,7 @@ use futures::StreamExt;
 use k8s_openapi::api::{
     apps::v1::ControllerRevision,
     coordination::v1::Lease,
-    core::v1::{ConfigMap, Node, Secret},
+    core::v1::{ConfigMap, Secret},
 };
 use kube::{
     Api, Resource, ResourceExt,
@@ -18,7 +18,7 @@ use kube::{
 use nodewright_api::{
     crd::{DeploymentPolicy, Group, NodeWright},
     keys,
-    node::NodeView,
+    node::ViewedNode,
     protocol::{SLOT_LEASE, ValueKind},
 };
 use serde::de::DeserializeOwned;
@@ -133,10 +133,9 @@ impl World {
         listed
     }
 
-    fn take_node(self: &Arc<Self>, cache: &mut Cache, change: Change<Node>) {
+    fn take_node(self: &Arc<Self>, cache: &mut Cache, change: Change<ViewedNode>) {
         match change {
-            Change::Put(node) => {
-                let view = NodeView::from(node);
+            Change::Put(ViewedNode { view, .. }) => {
                 if cache.nodes.get(&view.name).is_some_and(|entry| entry.view.uid == view.uid) {
                     return cache.update_node(view);
                 }
@@ -146,7 +145,7 @@ impl World {
                 cache.undecided.insert(view.uid.clone());
                 cache.nodes.insert(view.name.clone(), NodeEntry { view: Arc::new(view), wake });
             }
-            Change::Gone(node) => cache.remove_node(&node.name_any()),
+            Change::Gone(node) => cache.remove_node(&node.view.name),
             Change::Listed(names) => {
                 let gone: Vec<String> = cache.nodes.keys().filter(|name| !names.contains(*name)).cloned().collect();
                 gone.iter().for_each(|name| cache.remove_node(name));

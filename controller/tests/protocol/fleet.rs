@@ -1,10 +1,11 @@
 //! Random fleets, resources, failures and edits, in a random order of events. Each seed is one story.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use fastrand::Rng;
 use nodewright_agent::plan::{Task, Work};
 use nodewright_api::{
+    node::NodeView,
     protocol::Slot,
     spec::Sequencing,
     status::State,
@@ -14,6 +15,11 @@ use nodewright_controller::{catalog::Resource, pod::PodView};
 use serde_json::{Value, json};
 
 use crate::world::{Machine, Setup, World, Write};
+
+fn set_ignored(node: &mut NodeView, ignored: bool) {
+    let labels = [("half", node.labels.get("half").unwrap().to_owned()), (IGNORE, ignored.to_string())];
+    node.labels = BTreeMap::from(labels.map(|(key, value)| (key.to_owned(), value))).into();
+}
 
 const IGNORE: &str = "nodewright.nvidia.com/ignore";
 const STORIES: u64 = 150;
@@ -91,7 +97,7 @@ impl Story {
         match self.rng.u8(..5) {
             0 => resources[resource].paused ^= true,
             1 => resources[resource].disabled ^= true,
-            2 => drop(machine.node.labels.insert(IGNORE.into(), self.rng.bool().to_string())),
+            2 => set_ignored(&mut machine.node, self.rng.bool()),
             // Once a stage or an interrupt is under way, an uncordon comes too late to stop it.
             3 if machine.tasks.is_empty() => machine.admin_sets_cordon(!machine.node.cordoned),
             _ => machine.grant = None,
@@ -183,7 +189,7 @@ impl Story {
             let resources = &self.setup.catalog.resources;
             let granted = |it: &&Resource| machine.planner.grant.assignment(&it.uid).is_some() || !self.edited;
             for earlier in resources.iter().take_while(|it| it.name != job.resource).filter(granted) {
-                let is_empty = earlier.revisions.values().any(|it| it.packages == 0);
+                let is_empty = earlier.revisions.values().any(|it| it.versions.len() == 0);
                 let done = |machine: &Machine| {
                     !earlier.selects(&machine.node) || is_empty || is_complete(machine, &earlier.name)
                 };
@@ -256,7 +262,7 @@ fn budgets_and_order_hold_and_every_rollout_that_can_finish_does() {
 
         (story.edited, story.mended) = (true, true);
         (0..resources).for_each(|index| story.edit(index, false));
-        story.world.machines.iter_mut().for_each(|machine| drop(machine.node.labels.remove(IGNORE)));
+        story.world.machines.iter_mut().for_each(|machine| set_ignored(&mut machine.node, false));
         let mut events = 0;
         for _ in 0..4 {
             story.pass_time();

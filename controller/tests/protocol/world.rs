@@ -172,7 +172,7 @@ impl World {
         let assignments = decision.grant.iter_mut().flat_map(|grant| &mut grant.assignments);
         assignments.filter(|it| it.order == UNPLACED).for_each(|it| it.order = 0);
         // Labels decide nothing, and would only multiply the states.
-        decision.node.labels = machine.node.labels.clone();
+        decision.node.states = machine.node.states.clone();
         if decision.effects.pod_actions.iter().any(|(_, action)| matches!(action, PodAction::Evict { .. })) {
             Some(Write::Evict(index))
         } else if decision.node != machine.node {

@@ -31,7 +31,10 @@ const WORKLOADS: [&str; 7] = [
 ];
 
 /// Anything else that a test makes is removed if it carries the label `lab`.
-const LABELLED: [&str; 4] = [
+const LABELLED: [&str; 7] = [
+    "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations?labelSelector=lab",
+    "/apis/flowcontrol.apiserver.k8s.io/v1/flowschemas?labelSelector=lab",
+    "/apis/flowcontrol.apiserver.k8s.io/v1/prioritylevelconfigurations?labelSelector=lab",
     "/api/v1/namespaces/nodewright/secrets?labelSelector=lab",
     "/api/v1/namespaces/nodewright/configmaps?labelSelector=lab",
     "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings?labelSelector=lab",

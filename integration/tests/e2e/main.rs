@@ -20,3 +20,5 @@ mod selection;
 mod skyhook;
 mod status;
 mod steps;
+mod switching;
+mod throttling;

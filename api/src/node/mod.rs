@@ -1,16 +1,21 @@
 //! The little that we need of a Node, parsed once.
 
+mod labels;
+mod wire;
+
 use std::collections::{BTreeMap, BTreeSet};
 
-use k8s_openapi::api::core::v1::Node;
-
+pub use self::{
+    labels::{Labels, Lookup},
+    wire::ViewedNode,
+};
 use crate::{
     id::{BootId, NodeUid},
     keys,
     ledger::{Claim, Ledger, Mark},
-    protocol::{self, Permit, Rerun, Unreadable},
-    spec::{Effect, Taint},
-    time::{self, Timestamp},
+    protocol::{Permit, Rerun, Unreadable},
+    spec::Taint,
+    time::Timestamp,
 };
 
 /// Annotations by which other tools say that they want a node to stay cordoned.
@@ -26,7 +31,10 @@ pub struct NodeView {
     pub version: String,
     pub created: Timestamp,
     pub boot_id: BootId,
-    pub labels: BTreeMap<String, String>,
+    /// Without our own.
+    pub labels: Labels,
+    /// Our status labels.
+    pub states: BTreeMap<String, String>,
     /// Only ours, the shields, and other tools' markers; without the ledger.
     pub annotations: BTreeMap<String, String>,
     /// With their `timeAdded`, which a rewrite of the list must keep.
@@ -42,48 +50,10 @@ pub struct NodeView {
     pub deleting: bool,
 }
 
-impl From<Node> for NodeView {
-    fn from(node: Node) -> Self {
-        let (meta, spec, status) = (node.metadata, node.spec.unwrap_or_default(), node.status.unwrap_or_default());
-        let mut annotations = meta.annotations.unwrap_or_default();
-        let ledger = annotations.remove(keys::CLAIMS).map(|json| protocol::decode(&json));
-        let shields = [keys::SCALE_DOWN_DISABLED, keys::KARPENTER_DO_NOT_DISRUPT];
-        annotations
-            .retain(|key, _| keys::is_ours(key) || shields.iter().chain(&KEEP_DOWN_ANNOTATIONS).any(|it| it == key));
-
-        let others = meta.managed_fields.iter().flatten().filter(|it| it.manager.as_deref() != Some(keys::MANAGER));
-        let mut theirs = BTreeSet::new();
-        for fields in others.filter_map(|entry| Some(&entry.fields_v1.as_ref()?.0)) {
-            theirs.extend(fields["f:spec"].get("f:unschedulable").map(|_| Mark::Cordon));
-            let owned = |key: &&str| fields["f:metadata"]["f:annotations"].get(format!("f:{key}")).is_some();
-            theirs.extend(shields.into_iter().filter(owned).map(|key| Mark::Annotation(key.into())));
-        }
-
-        let taints = spec.taints.into_iter().flatten().filter_map(|taint| {
-            let effect = Effect::parse(&taint.effect)?;
-            let added = taint.time_added.map(|added| time::from_api(added.0));
-            Some((Taint { key: taint.key, value: taint.value.unwrap_or_default(), effect }, added))
-        });
-        let conditions = status.conditions.into_iter().flatten().map(|condition| {
-            let since = condition.last_transition_time.map(|since| time::from_api(since.0));
-            (condition.type_, (condition.status, since.unwrap_or_default()))
-        });
-        Self {
-            name: meta.name.unwrap_or_default(),
-            uid: meta.uid.unwrap_or_default().into(),
-            version: meta.resource_version.unwrap_or_default(),
-            created: meta.creation_timestamp.map(|at| time::from_api(at.0)).unwrap_or_default(),
-            boot_id: status.node_info.map(|info| info.boot_id).unwrap_or_default().into(),
-            labels: meta.labels.unwrap_or_default(),
-            annotations,
-            taints: taints.collect(),
-            cordoned: spec.unschedulable.unwrap_or(false),
-            theirs,
-            ledger,
-            conditions: conditions.collect(),
-            finalizers: meta.finalizers.unwrap_or_default(),
-            deleting: meta.deletion_timestamp.is_some(),
-        }
+/// Selectors may name our status labels too.
+impl Lookup for NodeView {
+    fn lookup(&self, label: &str) -> Option<&str> {
+        self.labels.get(label).or_else(|| self.states.lookup(label))
     }
 }
 
@@ -134,7 +104,7 @@ impl NodeView {
 
     /// Windows and virtual nodes can run no agent.
     pub fn is_selectable(&self) -> bool {
-        let label = |key: &str| self.labels.get(key).map(String::as_str);
+        let label = |key: &str| self.labels.get(key);
         label("kubernetes.io/os") != Some("windows")
             && label("type") != Some("virtual-kubelet")
             && label("eks.amazonaws.com/compute-type") != Some("fargate")

@@ -1,0 +1,38 @@
+//! A Node's labels. A GPU node has a hundred, nearly all the same as its neighbour's, so each is stored once.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use internment::ArcIntern;
+
+/// Sorted by key.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Labels(Arc<[ArcIntern<(String, String)>]>);
+
+impl Labels {
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.binary_search_by_key(&key, |label| &label.0).ok().map(|index| self.0[index].1.as_str())
+    }
+}
+
+impl From<BTreeMap<String, String>> for Labels {
+    fn from(labels: BTreeMap<String, String>) -> Self {
+        Self(labels.into_iter().map(ArcIntern::new).collect())
+    }
+}
+
+/// Labels or annotations, however they are stored.
+pub trait Lookup {
+    fn lookup(&self, key: &str) -> Option<&str>;
+}
+
+impl Lookup for Labels {
+    fn lookup(&self, key: &str) -> Option<&str> {
+        self.get(key)
+    }
+}
+
+impl Lookup for BTreeMap<String, String> {
+    fn lookup(&self, key: &str) -> Option<&str> {
+        self.get(key).map(String::as_str)
+    }
+}

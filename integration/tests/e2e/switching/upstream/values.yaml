@@ -1,0 +1,1 @@
+cleanup: {enabled: true}
