@@ -41,6 +41,14 @@ impl GoDuration {
     }
 }
 
+impl std::str::FromStr for GoDuration {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Self::parse(text).ok_or("not a duration such as 90s or 1h30m")
+    }
+}
+
 impl JsonSchema for GoDuration {
     fn schema_name() -> Cow<'static, str> {
         "GoDuration".into()

@@ -28,7 +28,7 @@ pub struct Settings {
     #[arg(long, env, value_delimiter = ',', default_values = STARTUP_TAINTS.lines())]
     pub startup_taints: Vec<String>,
     /// How long a node waits after its first rolled-back disruption. It doubles with each further one.
-    #[arg(long, env, default_value = "2m", value_parser = |text: &str| GoDuration::parse(text).ok_or("not a duration"))]
+    #[arg(long, env, default_value = "2m")]
     pub disruption_backoff: GoDuration,
     /// Power a retired node's host off.
     #[arg(long, env, default_value_t = false, action = ArgAction::Set)]

@@ -47,7 +47,7 @@ pub struct Settings {
     #[arg(long, env, default_value = "/var/log/skyhook")]
     agent_log_root: PathBuf,
     /// How long after the reboot command the host may still be up before the attempt has failed.
-    #[arg(long, env, default_value = "10m", value_parser = |text: &str| GoDuration::parse(text).ok_or("not a duration"))]
+    #[arg(long, env, default_value = "10m")]
     reboot_timeout: GoDuration,
     /// JSON: a registry's host to the URLs of its mirrors.
     #[arg(long, env, default_value = "{}", value_parser = |text: &str| serde_json::from_str::<Mirrors>(text))]

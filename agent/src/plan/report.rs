@@ -34,7 +34,7 @@ impl Planner {
                 goal: assignment.goal.clone(),
                 progress: if tries.is_exhausted() { Progress::Failed } else { Progress::Working },
                 unsettled: resource.is_some_and(|it| it.packages.values().any(|record| record.disturbed)),
-                packages: [("(revision)".to_owned(), package)].into(),
+                packages: [("(revision)".to_owned(), package.into())].into(),
                 ..ResourceReport::default()
             };
             round.report.resources.insert(assignment.name.clone(), report);
@@ -67,7 +67,7 @@ fn describe(resource: &ResourceRecord, records: &Plan, progress: Progress) -> Re
         disruptive: records.values().any(|record| record.owed.is_some() || record.disturbed),
         unsettled: records.values().any(|record| record.disturbed),
         verified: None,
-        packages: records.iter().map(|(key, record)| (key.clone(), package_report(record))).collect(),
+        packages: records.iter().map(|(key, record)| (key.clone(), package_report(record).into())).collect(),
     }
 }
 

@@ -1,12 +1,19 @@
 //! A Node's labels. A GPU node has a hundred, nearly all the same as its neighbour's, so each is stored once.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, LazyLock, Mutex, PoisonError, Weak},
+};
 
-use internment::ArcIntern;
+use weak_table::WeakHashSet;
+
+type Label = (String, String);
+
+static IN_USE: LazyLock<Mutex<WeakHashSet<Weak<Label>>>> = LazyLock::new(Mutex::default);
 
 /// Sorted by key.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Labels(Arc<[ArcIntern<(String, String)>]>);
+pub struct Labels(Arc<[Arc<Label>]>);
 
 impl Labels {
     pub fn get(&self, key: &str) -> Option<&str> {
@@ -16,7 +23,15 @@ impl Labels {
 
 impl From<BTreeMap<String, String>> for Labels {
     fn from(labels: BTreeMap<String, String>) -> Self {
-        Self(labels.into_iter().map(ArcIntern::new).collect())
+        let mut in_use = IN_USE.lock().unwrap_or_else(PoisonError::into_inner);
+        let share = |label: Label| {
+            in_use.get(&label).unwrap_or_else(|| {
+                let label = Arc::new(label);
+                in_use.insert(label.clone());
+                label
+            })
+        };
+        Self(labels.into_iter().map(share).collect())
     }
 }
 

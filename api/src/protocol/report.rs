@@ -65,7 +65,8 @@ pub struct ResourceReport {
     /// The last `verify` of the grant that the checks have run for.
     #[serde(default, skip_serializing_if = "is_default")]
     pub verified: Option<u64>,
-    pub packages: BTreeMap<String, PackageReport>,
+    /// Boxed, since a map sets aside room for eleven, and the controller holds one for each resource of each node.
+    pub packages: BTreeMap<String, Box<PackageReport>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -203,7 +204,7 @@ impl FailureReason {
 
 impl ResourceReport {
     pub fn failure(&self) -> Option<(&str, &PackageReport, &Failure)> {
-        self.packages.iter().find_map(|(key, package)| Some((key.as_str(), package, package.failure.as_ref()?)))
+        self.packages.iter().find_map(|(key, package)| Some((key.as_str(), &**package, package.failure.as_ref()?)))
     }
 
     pub fn drift(&self) -> Option<(&str, &Failure)> {
@@ -256,7 +257,7 @@ impl Report {
 
     /// Sheds detail, the least useful first, until the report fits. Decisions rest on none of it.
     fn capped(mut self) -> Self {
-        type Shed = fn(&mut BTreeMap<String, PackageReport>);
+        type Shed = fn(&mut BTreeMap<String, Box<PackageReport>>);
         let sheds: [Shed; 4] = [
             |packages| packages.retain(|_, package| package.failure.is_some() || package.drift.is_some()),
             |packages| {
@@ -287,7 +288,7 @@ mod tests {
         let failure =
             Failure { tail: "\u{1}".repeat(2048), ..Failure::new(FailureReason::StepFailed, "x".repeat(9999)) };
         let package = PackageReport { state: State::Erroring, failure: Some(failure), ..Default::default() };
-        let packages = (0..128).map(|n| (format!("p{n}"), package.clone())).collect();
+        let packages = (0..128).map(|n| (format!("p{n}"), package.clone().into())).collect();
         let resource = ResourceReport { packages, progress: Progress::Failed, ..Default::default() };
         let resources = (0..5).map(|n| (format!("r{n}"), resource.clone())).collect();
         let lease = Report { resources, ..Default::default() }.to_lease("node", Timestamp::UNIX_EPOCH);

@@ -21,7 +21,7 @@ impl Assessment {
         let (mut assessment, mut unsure) = (Self::default(), Vec::new());
         for (place, member) in cluster.members.iter().enumerate() {
             match cluster.decide(member) {
-                decision if decision.effects.watch_pods && member.pods.is_none() => unsure.push(place),
+                decision if decision.effects.needs_pods && member.pods.is_none() => unsure.push(place),
                 decision => assessment.take(cluster, member, decision),
             }
         }

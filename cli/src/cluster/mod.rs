@@ -13,7 +13,7 @@ use kube::{ResourceExt, api::ListParams};
 use nodewright_api::{
     keys,
     ledger::{Mark, Phase},
-    node::NodeView,
+    node::{NodeView, ViewedNode},
     protocol::{self, GRANT_PREFIX, Grant, Report, SLOT_LEASE, Slots, Unreadable},
     text,
     time::{self, Timestamp},
@@ -100,9 +100,9 @@ impl Messages {
 impl Cluster {
     pub async fn read(connection: &Connection) -> Result<Self> {
         // The two large lists are tasks, so that they are parsed side by side.
-        let (nodes, leases) = (connection.all::<Node>(), connection.at_home::<Lease>());
+        let (nodes, leases) = (connection.all::<ViewedNode>(), connection.at_home::<Lease>());
         let nodes = tokio::spawn(async {
-            anyhow::Ok(list(nodes, ListParams::default()).await?.into_iter().map(NodeView::from).collect())
+            anyhow::Ok(list(nodes, ListParams::default()).await?.into_iter().map(|node| node.view).collect())
         });
         let messages = tokio::spawn(async { anyhow::Ok(Messages::of(&list(leases, ListParams::default()).await?)) });
         let definitions = Definitions::read(connection).await?;

@@ -50,7 +50,7 @@ impl Pass<'_> {
             }
             return false;
         };
-        self.effects.watch_pods = true;
+        self.effects.needs_pods = true;
 
         let permit_out =
             cycle.permit.as_ref().is_some_and(|it| !self.report.is_some_and(|report| report.has_settled(it)));
@@ -183,8 +183,10 @@ impl Pass<'_> {
             }
         }
         // With no pod in sight nothing is evicted on the strength of the cordon, and the permit has its own list.
+        // That one would come too late for a pod that is owed notice.
+        let tells = need.resource.is_some_and(|resource| resource.spec.notice.is_some());
         let evicts = self.sort_pods(need.resource).is_some_and(|pods| !pods.leaving.is_empty());
-        self.effects.needs_fresh_pods |= cycle.phase != before && (evicts || before != Phase::Isolated);
+        self.effects.needs_fresh_pods |= cycle.phase != before && (evicts || tells || before != Phase::Isolated);
         Next::Stay
     }
 

@@ -79,6 +79,7 @@ impl<'a> Pass<'a> {
                 pods.leaving.push(pod);
             }
         }
+        self.effects.follow_pods |= !(pods.protected.is_empty() && pods.leaving.is_empty());
         Some(pods)
     }
 
@@ -91,7 +92,7 @@ impl<'a> Pass<'a> {
         if let Some(cycle) = &self.old.cycle {
             return cycle.exempt;
         }
-        self.effects.watch_pods = true;
+        self.effects.needs_pods = true;
         self.sort_pods(Some(resource)).is_some_and(|pods| pods.protected.is_empty() && pods.leaving.is_empty())
     }
 
@@ -184,6 +185,7 @@ impl<'a> Pass<'a> {
         let leaves = |pod: &&PodView| pod.kind != Kind::Mirror && !pod.tolerates(&terminating_taint());
         let leaving: Vec<&PodView> = pods.iter().filter(leaves).collect();
         self.turn = Some(Verdict::new(State::InProgress, "Terminating", format!("waits for {}", names(&leaving))));
+        self.effects.follow_pods |= !leaving.is_empty();
         !leaving.is_empty()
     }
 }

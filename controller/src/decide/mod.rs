@@ -78,7 +78,10 @@ pub struct Effects {
     pub needs_fresh_catalog: bool,
     /// Write nothing unless the pods are from an uncached list, made after the Node was read.
     pub needs_fresh_pods: bool,
-    pub watch_pods: bool,
+    /// Decide again with the pods, unless they were given and are recent.
+    pub needs_pods: bool,
+    /// Some of them are waited for: decide again whenever they change.
+    pub follow_pods: bool,
     pub pod_actions: Vec<(PodView, PodAction)>,
     pub delete_node: bool,
     /// To publish once the Node is written.

@@ -42,8 +42,8 @@ impl<'a> Pass<'a> {
         let queues = need.as_ref().filter(|need| !need.exempt);
         let mut busy = Some(false);
         if let Some(need) = queues.filter(|need| need.disrupt) {
-            // Once the pods are known they stay watched, so that a busy node is seen to become idle.
-            self.effects.watch_pods |=
+            // Pods that are known stay known, so that a busy node is seen to become idle.
+            self.effects.needs_pods |=
                 self.facts.pods.is_some() || self.slot.is_some() || self.facts.nomination >= Nomination::Look;
             let protected = self.sort_pods(need.resource).map(|pods| pods.protected);
             busy = protected.as_ref().map(|pods| !pods.is_empty());
@@ -121,7 +121,7 @@ impl<'a> Pass<'a> {
             return None;
         };
         // Until the pods are known, it is not known whether the node needs a slot at all.
-        let unsure = self.effects.watch_pods && self.facts.pods.is_none() && self.old.cycle.is_none();
+        let unsure = self.effects.needs_pods && self.facts.pods.is_none() && self.old.cycle.is_none();
         if lane.finished
             || lane.obstacle.is_some()
             || lane.has_failed()

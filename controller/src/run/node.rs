@@ -28,7 +28,7 @@ use super::{
     Retry, World,
     cache::{Cache, Stored},
     events, is_outdated, notified, patch_params,
-    pods::PodWatch,
+    pods::{Certainty, Pods},
     post_params,
     watch::Change,
 };
@@ -36,7 +36,7 @@ use crate::{
     admission::Nomination,
     catalog::Catalog,
     decide::{Decision, Event, Facts, UNPLACED, decide},
-    pod::PodView,
+    pod::{Kind, PodView},
     standing::Verdict,
 };
 
@@ -55,7 +55,6 @@ struct Snapshot {
     catalog: Arc<Catalog>,
     slots: Arc<Slots>,
     nomination: Nomination,
-    elsewhere: bool,
 }
 
 struct Reconciler {
@@ -64,7 +63,7 @@ struct Reconciler {
     uid: NodeUid,
     wake: Arc<Notify>,
     started: Timestamp,
-    pods: Option<PodWatch>,
+    pods: Option<Box<Pods>>,
     /// Places in rollouts that were drawn for a grant that is not yet written.
     places: BTreeMap<RevisionId, u64>,
     /// Since when a label has waited, and a share in the count of such nodes.
@@ -113,7 +112,6 @@ impl Reconciler {
                 .nominations
                 .as_ref()
                 .map_or(Nomination::Pending, |all| all.get(&self.uid).copied().unwrap_or_default()),
-            elsewhere: node.ledger().is_some_and(|ledger| ledger.cycle.is_some()) && cache.has_open_node(),
             node,
         })
     }
@@ -128,7 +126,9 @@ impl Reconciler {
             slots: &snapshot.slots,
             nomination: snapshot.nomination,
             pods,
-            elsewhere: snapshot.elsewhere,
+            // The answer can take a look at every node, and matters only where the controller runs.
+            elsewhere: pods.into_iter().flatten().any(|pod| pod.kind == Kind::OurController)
+                && self.world.cache().has_open_node(),
             settings: &self.world.settings,
             now: Timestamp::now(),
         })
@@ -138,7 +138,7 @@ impl Reconciler {
     async fn settle(&mut self) -> kube::Result<Option<Timestamp>> {
         for round in 1.. {
             let Some(mut snapshot) = self.snapshot() else { break };
-            let mut decision = self.decide(&snapshot, self.pods.as_ref().and_then(PodWatch::cached).as_deref());
+            let mut decision = self.decide(&snapshot, self.pods.as_deref().and_then(Pods::cached).as_deref());
             match self.carry_out(&mut snapshot, &mut decision).await {
                 Ok(Written::Something) if round < ROUNDS => {}
                 Ok(Written::Nothing) => {
@@ -164,11 +164,19 @@ impl Reconciler {
 
     async fn carry_out(&mut self, snapshot: &mut Snapshot, decision: &mut Decision) -> kube::Result<Written> {
         let world = self.world.clone();
-        if let Some(pods) = self.pods.as_ref().filter(|_| decision.effects.needs_fresh_pods) {
+        if decision.effects.needs_pods && !decision.effects.needs_fresh_pods {
+            let pods = self.pods.get_or_insert_default();
+            if !pods.are_recent() {
+                pods.list(&world, &self.name, Certainty::Cached).await?;
+                return Ok(Written::Something);
+            }
+        }
+        if let Some(pods) = self.pods.as_mut().filter(|_| decision.effects.needs_fresh_pods) {
             // Each of the two reads may have to wait, so they wait together.
             let catalog =
                 decision.effects.needs_fresh_catalog.then(|| world.is_fresh(&snapshot.catalog, snapshot.taken));
-            let listed = tokio::join!(pods.list(&world, &self.name), OptionFuture::from(catalog)).0?;
+            let listed =
+                tokio::join!(pods.list(&world, &self.name, Certainty::Consistent), OptionFuture::from(catalog)).0?;
             // A consistent list can take 100 ms, and a conflict would cost another.
             let newer = world.cache().nodes.get(&self.name).map(|entry| entry.view.clone());
             if let Some(newer) = newer.filter(|newer| only_echoes_cordon(&snapshot.node, newer)) {
@@ -179,15 +187,15 @@ impl Reconciler {
         if decision.effects.needs_fresh_catalog && !world.is_fresh(&snapshot.catalog, snapshot.taken).await? {
             return Ok(Written::Refrained);
         }
+        if let Some(pods) = self.pods.as_mut().filter(|_| decision.effects.follow_pods) {
+            pods.watch(&world, &self.name, &self.wake);
+        }
         // Pods are acted on before the Node is written, since the end of a cycle ends their watch.
         if let Some(pods) = &mut self.pods
             && pods.act(&world, &decision.effects.pod_actions).await?
             && decision.node == *snapshot.node
         {
             return Ok(Written::Something);
-        }
-        if decision.effects.watch_pods {
-            self.pods.get_or_insert_with(|| PodWatch::start(&world, &self.name, self.wake.clone()));
         }
 
         if self.is_due(&snapshot.node, &decision.node) {
@@ -199,7 +207,7 @@ impl Reconciler {
             return Ok(Written::Something);
         }
         self.places.clear();
-        self.pods.take_if(|_| !decision.effects.watch_pods);
+        self.pods.take_if(|_| !decision.effects.needs_pods);
         if decision.effects.delete_node {
             let preconditions = Preconditions {
                 uid: Some(self.uid.to_string()),

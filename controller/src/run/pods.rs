@@ -1,9 +1,9 @@
-//! One node's pods: watched only while they matter, and told or evicted as decided.
+//! One node's pods: listed when they matter, watched while they are waited for, and told or evicted as decided.
 
 use std::{
     collections::BTreeMap,
     sync::{Arc, Mutex},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use k8s_openapi::api::core::v1::Pod;
@@ -31,58 +31,77 @@ use crate::{
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const SLOWEST_RETRY: Duration = Duration::from_secs(10);
+/// Pods that are not watched are listed again if a decision needs them after this long.
+const RECENT: Duration = Duration::from_secs(2);
 
-pub struct PodWatch {
-    /// By UID, and whether the first list has ended.
-    pods: Arc<Mutex<(BTreeMap<String, PodView>, bool)>>,
+/// A watch takes a connection of its own, and a new fleet would need thousands. So only pods that are waited for get one.
+#[derive(Default)]
+pub struct Pods {
+    /// By UID.
+    known: Arc<Mutex<BTreeMap<String, PodView>>>,
+    listed: Option<Instant>,
+    watch: Option<DropGuard>,
     /// By UID: why the last eviction failed, when to try again, and how often it has failed.
     refusals: BTreeMap<String, (String, Timestamp, u32)>,
     /// By UID: the version of the pod that was last acted on. Until the watch shows a later one, it is left alone.
     acted: BTreeMap<String, String>,
-    _stop: DropGuard,
+}
+
+/// The API server gives one consistent answer every 100 ms at most, so only what must be sure asks for one.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Certainty {
+    Consistent,
+    Cached,
 }
 
 fn on(node: &str) -> String {
     format!("spec.nodeName={node}")
 }
 
-impl PodWatch {
-    pub(super) fn start(world: &World, node: &str, wake: Arc<Notify>) -> Self {
-        let (pods, stop) = (Arc::new(Mutex::new((BTreeMap::new(), false))), world.term.child_token());
-        let (shared, home) = (pods.clone(), world.namespace.clone());
+impl Pods {
+    pub(super) fn watch(&mut self, world: &World, node: &str, wake: &Arc<Notify>) {
+        if self.watch.is_some() {
+            return;
+        }
+        let (known, home, wake) = (self.known.clone(), world.namespace.clone(), wake.clone());
         let uid: fn(&Pod) -> String = |pod| pod.uid().unwrap_or_default();
-        // Whatever must be sure lists the pods itself. The API server gives one consistent answer every 100 ms at most,
-        // so a second list here would hold that one up.
         let config = watcher::Config::default().fields(&on(node)).any_semantic();
         let watch = follow(Api::all(world.client.clone()), config, uid, move |change| {
-            let (pods, listed) = &mut *shared.lock().expect("a panic ends the process");
+            let mut pods = known.lock().expect("a panic ends the process");
             match change {
                 Change::Put(pod) => {
                     pods.remove(&uid(&pod));
                     pods.extend(PodView::new(pod, &home).map(|view| (view.uid.clone(), view)));
                 }
                 Change::Gone(pod) => drop(pods.remove(&uid(&pod))),
-                Change::Listed(uids) => {
-                    pods.retain(|uid, _| uids.contains(uid));
-                    *listed = true;
-                }
+                Change::Listed(uids) => pods.retain(|uid, _| uids.contains(uid)),
             }
             wake.notify_one();
         });
-        let watch = stop.clone().run_until_cancelled_owned(watch);
-        world.spawn(async { watch.await.unwrap_or_default() });
-        Self { pods, refusals: BTreeMap::new(), acted: BTreeMap::new(), _stop: stop.drop_guard() }
+        let stop = world.term.child_token();
+        self.watch = Some(stop.clone().drop_guard());
+        world.spawn(async { stop.run_until_cancelled_owned(watch).await.unwrap_or_default() });
+    }
+
+    pub fn are_recent(&self) -> bool {
+        self.watch.is_some() || self.listed.is_some_and(|at| at.elapsed() < RECENT)
     }
 
     pub fn cached(&self) -> Option<Vec<PodView>> {
-        let (pods, listed) = &*self.pods.lock().expect("a panic ends the process");
-        listed.then(|| self.with_refusals(pods.values().cloned()))
+        self.listed.map(|_| self.with_refusals(self.known.lock().expect("a panic ends the process").values().cloned()))
     }
 
-    pub(super) async fn list(&self, world: &World, node: &str) -> kube::Result<Vec<PodView>> {
-        let pods =
-            world.request(Api::<Pod>::all(world.client.clone()).list(&ListParams::default().fields(&on(node)))).await?;
-        Ok(self.with_refusals(pods.into_iter().filter_map(|pod| PodView::new(pod, &world.namespace))))
+    pub(super) async fn list(&mut self, world: &World, node: &str, certainty: Certainty) -> kube::Result<Vec<PodView>> {
+        let params = ListParams::default().fields(&on(node));
+        let params = if certainty == Certainty::Cached { params.match_any() } else { params };
+        let pods = world.request(Api::<Pod>::all(world.client.clone()).list(&params)).await?;
+        let pods = self.with_refusals(pods.into_iter().filter_map(|pod| PodView::new(pod, &world.namespace)));
+        self.listed = Some(Instant::now());
+        if self.watch.is_none() {
+            let by_uid = pods.iter().map(|pod| (pod.uid.clone(), pod.clone())).collect();
+            *self.known.lock().expect("a panic ends the process") = by_uid;
+        }
+        Ok(pods)
     }
 
     fn with_refusals(&self, pods: impl Iterator<Item = PodView>) -> Vec<PodView> {
