@@ -9,7 +9,7 @@ use kube::ResourceExt;
 use nodewright_api::{
     id::NodeUid,
     node::NodeView,
-    protocol::{self, Failure, FailureReason, Grant, KeyPair},
+    protocol::{self, Assignment, Failure, FailureReason, Grant, KeyPair},
     time::{self, Timestamp},
 };
 use tokio::{sync::watch, task::JoinSet};
@@ -86,7 +86,10 @@ impl<H: Host> Engine<H> {
         let grant = lease.map(|lease| protocol::payload::<Grant>(&lease)).transpose();
         self.unreadable = grant.as_ref().err().map(|error| format!("the agent cannot read its grant: {error}"));
         let grant = grant.ok().flatten();
-        if grant.as_ref().is_some_and(|grant| grant.node_uid != uid(&self.node)) {
+        // Packages read the Node's labels, so a new goal sees new ones. The first grant comes with the Node.
+        let is_new = |it: &Assignment| self.planner.grant.assignment(&it.uid).is_none_or(|old| old.goal != it.goal);
+        let has_work = |grant: &Grant| self.saved.is_some() && grant.assignments.iter().any(is_new);
+        if grant.as_ref().is_some_and(|grant| grant.node_uid != uid(&self.node) || has_work(grant)) {
             self.node = Arc::new(self.link.wait_for_node().await);
         }
         // Without a grant for this very Node nothing new starts. What runs keeps its values, so that it can finish.
@@ -139,11 +142,8 @@ impl<H: Host> Engine<H> {
         self.tasks.spawn(async move {
             let (outcome, node) = match &task {
                 Task::Load(id) => {
-                    // Packages read the Node's labels, so a new revision sees new ones. One read after the other
-                    // spares the API server a second TLS handshake from every agent at once.
-                    let (revision, node) = (link.revision(id).await, link.node().await);
-                    let outcome = Outcome { revision: revision.clone().ok(), ..revision.map(drop).into() };
-                    (outcome, node.ok())
+                    let revision = link.revision(id).await;
+                    (Outcome { revision: revision.clone().ok(), ..revision.map(drop).into() }, None)
                 }
                 Task::Confirm(permit) => {
                     let node = link.wait_for_node().await;

@@ -1,6 +1,7 @@
 //! The program behind `integration/lab`.
 
 mod bench;
+mod chaos;
 mod demo;
 mod suite;
 
@@ -30,6 +31,13 @@ enum Cli {
         /// The sizes of simulated fleets, in place of the usual ones
         #[arg(long, value_delimiter = ',', value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(10..=5000))]
         nodes: Vec<usize>,
+    },
+    /// Strike real rollouts with faults, and judge whether every promise was kept
+    Chaos {
+        #[arg(long)]
+        seed: u64,
+        #[arg(long, default_value_t = 100)]
+        faults: usize,
     },
     /// Set everything up and run every test, or only the end-to-end tests whose names contain a FILTER
     Test {
@@ -95,6 +103,11 @@ fn run(cli: Cli) -> Result<ExitCode> {
     match cli {
         Cli::Demo => with_lab(|lab, _| demo::run(lab))?,
         Cli::Bench { name, nodes } => with_lab(|lab, _| bench::run(lab, &name, &nodes))?,
+        Cli::Chaos { seed, faults } => with_lab(|lab, _| {
+            chaos::run(lab, seed, faults)?;
+            // Its hosts have a disk that no test expects.
+            cluster::down()
+        })?,
         Cli::Test { filter, quick } => suite::run(&filter, quick)?,
         Cli::Up { nodes } => {
             let _lock = Lock::acquire()?;

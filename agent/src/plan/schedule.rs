@@ -38,6 +38,10 @@ impl Planner {
 
     /// `None` while the revision is not here, or something runs for an earlier goal.
     fn plan(&mut self, assignment: &Assignment, round: &mut Round) -> Option<Plan> {
+        // After a restart, each revision that is not needed is a request less before the next stage can run.
+        if let Some(resource) = self.state.resources.get(&assignment.name).filter(|it| it.is_at_rest(assignment)) {
+            return Some(resource.packages.clone());
+        }
         let id = &assignment.goal.revision;
         let revision = if assignment.goal.remove { Some(Revision::default().into()) } else { self.revision(id) };
         let Some(revision) = revision else {

@@ -109,6 +109,13 @@ impl ResourceRecord {
         self.packages.values().any(|record| record.running)
     }
 
+    /// Whether it has reached this assignment's goal, and has no checks to run either.
+    pub fn is_at_rest(&self, assignment: &Assignment) -> bool {
+        (&self.uid, &self.goal, self.complete) == (&assignment.uid, &assignment.goal, true)
+            && (assignment.drift, assignment.verify) == (None, None)
+            && self.packages.values().all(|record| record.todo.is_empty() && !record.is_reboot_probe())
+    }
+
     /// Takes on a new goal. Nothing of the resource may be running.
     pub fn adopt(&mut self, assignment: &Assignment) {
         if self.uid != assignment.uid && assignment.succeeds.as_ref() != Some(&self.uid) {

@@ -229,6 +229,8 @@ impl Reconciler {
         let passing = |key: &String| {
             let (old, new) = (state(node, key), state(next, key));
             old == new
+                // Its host is rebooting.
+                || (new == State::Unknown.as_str() && node.ledger().is_some_and(|ledger| ledger.cycle.is_some()))
                 || (old != State::Complete.as_str()
                     && [State::InProgress, State::Waiting, State::Blocked].iter().any(|it| it.as_str() == new))
         };

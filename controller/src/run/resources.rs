@@ -72,8 +72,10 @@ impl World {
         let id = revision.id(&resource.uid);
 
         // Without the finalizer a deletion would leave no time to uninstall.
-        if object.spec.packages.values().any(Package::can_uninstall) && !resource.deleting {
-            self.set_finalizer(resource.group, object, true).await?;
+        if !resource.deleting {
+            let had = object.finalizers().iter().any(|name| name == keys::FINALIZER);
+            let wanted = had || object.spec.packages.values().any(Package::can_uninstall);
+            self.set_finalizer(resource.group, object, wanted).await?;
         }
         if resource.must_store(&id) {
             let api = self.at_home::<ControllerRevision>();
@@ -100,13 +102,14 @@ impl World {
         Ok(())
     }
 
+    /// Either way it drops upstream's.
     pub(super) async fn set_finalizer(&self, group: Group, object: &NodeWright, wanted: bool) -> kube::Result<()> {
         let (ours, mut finalizers): (Vec<&str>, Vec<&str>) = object
             .finalizers()
             .iter()
             .map(String::as_str)
             .partition(|name| [keys::FINALIZER, keys::LEGACY_FINALIZER].contains(name));
-        if ours.is_empty() != wanted {
+        if ours == Vec::from_iter(wanted.then_some(keys::FINALIZER)) {
             return Ok(());
         }
         finalizers.extend(wanted.then_some(keys::FINALIZER));

@@ -2,5 +2,8 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod fleet;
+mod formats;
+mod garbled;
 mod model;
+mod story;
 mod world;

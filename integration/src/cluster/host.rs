@@ -119,6 +119,13 @@ impl Host {
         })
     }
 
+    /// From its next boot on, the agent's folder is on a file system that is quick to fill.
+    pub fn add_small_disk(self) -> Result<()> {
+        let small = self.disk().join("small");
+        fs::create_dir(&small)?;
+        hub::command()?.args(["mount", "-t", "tmpfs", "-o", "size=16m", "small"]).arg(small).run().map(drop)
+    }
+
     /// Cuts the power and blanks the disk.
     pub fn wipe(self) -> Result<()> {
         self.cut_power()?;
@@ -194,8 +201,10 @@ impl Host {
             &format!("--bind={}/containerd:/var/lib/containerd", disk.display()),
             &format!("--bind={}/kubelet:/var/lib/kubelet", disk.display()),
             &format!("--bind-ro={}:/opt/kubernetes", tools::kubernetes().display()),
-            "/usr/local/sbin/preinit",
         ]);
+        let small = disk.join("small");
+        nspawn.args(small.exists().then(|| format!("--bind={}:/var/lib/skyhook", small.display())));
+        nspawn.arg("/usr/local/sbin/preinit");
         Err(nspawn.exec()).context("cannot start systemd-nspawn")
     }
 }

@@ -51,9 +51,14 @@ pub(super) fn start() -> Result<()> {
 
 /// Starts one of the lab's own hidden commands in the hub, to run on after the caller has ended.
 pub(super) fn spawn(arguments: &[&str], log: &str) -> Result<()> {
+    detach(command()?.args(["setsid", "--fork"]).arg(state("lab")).args(arguments), log)
+}
+
+/// A command that runs its arguments in the hub.
+pub(super) fn command() -> Result<Command> {
     let mut command = Command::new("nsenter");
     command.args(["--target", &running()?.to_string(), "--net", "--pid", "--mount", "--uts", "--ipc"]);
-    detach(command.args(["setsid", "--fork"]).arg(state("lab")).args(arguments), log)
+    Ok(command)
 }
 
 fn detach(command: &mut Command, log: &str) -> Result<()> {
@@ -131,9 +136,8 @@ fn start_api_server() -> Result<Pid> {
 
 /// The hub starts it again a second later.
 pub fn kill_api_server() -> Result<()> {
-    let mut kill = Command::new("nsenter");
-    kill.args(["--target", &running()?.to_string(), "--pid", "bash", "-c", r#"kill -KILL "$0""#]);
-    kill.arg(fs::read_to_string(state("kube-apiserver.pid"))?).run().map(drop)
+    let pid = fs::read_to_string(state("kube-apiserver.pid"))?;
+    command()?.args(["bash", "-c", r#"kill -KILL "$0""#, &pid]).run().map(drop)
 }
 
 fn registry() -> Result<Command> {

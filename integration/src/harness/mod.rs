@@ -31,6 +31,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::core::Request;
 use serde_json::Value;
 use tokio::runtime::Runtime;
+use tokio_util::task::AbortOnDropHandle;
 
 pub use self::audit::{AuditLog, Call};
 pub use self::fleet::{Act, Fleet, POOL, Step, gpu_node};
@@ -78,6 +79,11 @@ impl Lab {
 
     pub fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
         self.runtime.block_on(future)
+    }
+
+    /// Runs a task beside the caller, until the handle is dropped.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) -> AbortOnDropHandle<()> {
+        AbortOnDropHandle::new(self.runtime.spawn(task))
     }
 
     /// A command that finds the cluster, and `kubectl`, `helm` and our plugin.

@@ -17,7 +17,15 @@ impl Process {
     }
 
     pub fn controller() -> Option<Self> {
-        HOSTS.iter().find_map(|host| Self::find(host, "nodewright-cont"))
+        HOSTS.iter().find_map(|host| Self::controller_on(host))
+    }
+
+    pub fn controller_on(host: &str) -> Option<Self> {
+        Self::find(host, "nodewright-cont")
+    }
+
+    pub fn pid_on_host(&self) -> String {
+        self.0.file_name().unwrap_or_default().display().to_string()
     }
 
     fn find(host: &str, name: &str) -> Option<Self> {

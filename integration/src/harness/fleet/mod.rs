@@ -69,7 +69,7 @@ impl Fleet<'_> {
             node["spec"]["taints"] = json!(Vec::from_iter(gated.then(gate)));
             let node = kubelet::register(&lab.client, &machine, node).await;
             let heartbeat = cluster::has_heartbeats()
-                .then(|| spawn(lab, kubelet::keep_alive(lab.client.clone(), machine.clone(), node)));
+                .then(|| lab.spawn(kubelet::keep_alive(lab.client.clone(), machine.clone(), node)));
             (name.clone(), Member { agent: Some(start_agent(lab, &machine)), machine, heartbeat })
         };
         let joined: Vec<_> = lab.block_on(stream::iter((first..).zip(&names)).map(join).buffered(8).collect());
@@ -174,12 +174,8 @@ impl Fleet<'_> {
     }
 }
 
-fn spawn(lab: &Lab, task: impl Future<Output = ()> + Send + 'static) -> AbortOnDropHandle<()> {
-    AbortOnDropHandle::new(lab.runtime.spawn(task))
-}
-
 fn start_agent(lab: &Lab, machine: &Machine) -> AbortOnDropHandle<()> {
-    spawn(lab, kubelet::run_agent(lab.client.clone(), lab.config.clone(), machine.clone()))
+    lab.spawn(kubelet::run_agent(lab.client.clone(), lab.config.clone(), machine.clone()))
 }
 
 impl Drop for Fleet<'_> {

@@ -1,0 +1,48 @@
+//! `lab chaos`: rollouts with reboots on real hosts, under a seeded stream of faults, and a judge of what came of it.
+//!
+//! The seed fixes the faults and their order. It cannot fix how they fall among the cluster's own events.
+
+mod evidence;
+mod faults;
+mod judge;
+mod scene;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use fastrand::Rng;
+use nodewright_integration::Lab;
+
+use self::evidence::Recorder;
+use self::faults::{Chaos, Fault};
+
+/// Faults come in bursts, and a rollout gets on between them.
+const BURST: usize = 10;
+const CALM: Duration = Duration::from_secs(6);
+
+pub fn run(lab: &Lab, seed: u64, faults: usize) -> Result<()> {
+    scene::prepare(lab)?;
+    let (recorder, mut rng) = (Recorder::start(lab), Rng::with_seed(seed));
+    let (mut chaos, mut struck) = (Chaos::new(lab), BTreeMap::<Fault, usize>::new());
+    let mut count = 0;
+    while count < faults {
+        let (fault, host, lasts) = Fault::draw(&mut rng);
+        if chaos.strike(fault, host, lasts) {
+            count += 1;
+            *struck.entry(fault).or_default() += 1;
+            eprintln!("{:.1} {count:>5} {fault:?} {host}", jiff::Timestamp::now());
+            chaos.pass(if count % BURST == 0 { CALM } else { Duration::from_millis(rng.u64(..600)) });
+        }
+    }
+    let mut evidence = chaos.end();
+    evidence.conclude(lab, recorder);
+
+    println!("seed {seed}: {count} faults {struck:?}");
+    println!("{}", evidence.summary());
+    let violations = judge::judge(&evidence);
+    violations.iter().for_each(|violation| println!("{violation}"));
+    ensure!(violations.is_empty(), "{} violations, in this state:\n{}", violations.len(), lab.dump());
+    println!("no violation");
+    Ok(())
+}
