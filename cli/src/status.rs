@@ -8,13 +8,13 @@ use std::{
 
 use anyhow::Result;
 use futures::StreamExt;
-use k8s_openapi::api::{coordination::v1::Lease, core::v1::Node};
+use k8s_openapi::api::coordination::v1::Lease;
 use kube::{
     Api,
     runtime::{WatchStreamExt, reflector, watcher},
 };
 use nodewright_api::{
-    node::NodeView,
+    node::ViewedNode,
     status::{CompartmentStatus, State},
     time::Timestamp,
 };
@@ -73,7 +73,7 @@ pub async fn run(connection: &Connection, name: Option<&str>, watch: bool, forma
         return Ok(overview.exit());
     }
 
-    let (nodes, leases) = (mirror(connection.all::<Node>()), mirror(connection.at_home::<Lease>()));
+    let (nodes, leases) = (mirror(connection.all::<ViewedNode>()), mirror(connection.at_home::<Lease>()));
     tokio::try_join!(nodes.wait_until_ready(), leases.wait_until_ready())?;
     let mut took = Duration::ZERO;
     while overview.exit() != Exit::Done {
@@ -86,7 +86,7 @@ pub async fn run(connection: &Connection, name: Option<&str>, watch: bool, forma
                 continue;
             }
         };
-        let views = nodes.state().iter().map(|node| NodeView::from(Node::clone(node))).collect();
+        let views = nodes.state().iter().map(|node| node.view.clone()).collect();
         let mut cluster = Cluster::new(definitions, views, Messages::of(leases.state().iter().map(|it| &**it)));
         let next = Overview::of(&mut cluster, connection, name).await?;
         // On a screen the ages move on; elsewhere only news is printed.

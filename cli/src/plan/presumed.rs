@@ -23,7 +23,7 @@ pub fn state(report: &Report, definitions: &Definitions, now: Timestamp) -> (Hos
         resource.remedied = said.goal.remedies.keys().cloned().collect();
         let revision = definitions.revisions.get(&said.goal.revision);
         for (key, pinned) in revision.iter().flat_map(|revision| &revision.packages) {
-            let package = said.packages.get(key);
+            let package = said.packages.get(key).map(Box::as_ref);
             if package.is_some() || !said.goal.remove {
                 resource.packages.extend(record(pinned, package, said, now).map(|record| (key.clone(), record)));
             }

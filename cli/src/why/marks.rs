@@ -52,6 +52,7 @@ fn reason(claim: &Claim) -> String {
         Claim::Candidate => "a disruption that is next in line".into(),
         Claim::Disruption => "a disruption".into(),
         Claim::Shared => "another tool that counts on the cordon".into(),
+        Claim::Inherited => "work that upstream's operator had begun".into(),
         Claim::Quarantine(rule) => format!("quarantine rule {rule}"),
     }
 }

@@ -161,7 +161,7 @@ impl Evidence {
         self.writes_at_rest =
             (0..4).map(|_| writes_in_rest()).find(|writes| *writes == 0).unwrap_or_else(writes_in_rest);
         self.writes = recorder.audit.our_writes();
-        self.nodes = std::mem::take(&mut must(recorder.nodes.lock()));
+        self.nodes = must(recorder.nodes.lock()).clone();
         let trace = |host| lab.lines(host, TRACE).iter().map(|it| must(step(it).ok_or(it))).collect();
         self.traces = HOSTS.into_iter().map(|host| (host, trace(host))).collect();
     }
