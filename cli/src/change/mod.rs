@@ -131,11 +131,21 @@ impl Proposal {
         let send = async |change: &mut Change| {
             change.error = change.send(connection, flags.dry_run).await.err().as_ref().map(page::explain);
         };
-        stream::iter(&mut self.changes).for_each_concurrent(AT_ONCE, send).await;
+        // One kind after the other, and none after a failure: a node that kept its marks still needs its Leases.
+        let (all, mut tried) = (self.changes.len(), 0);
+        for kind in self.changes.chunk_by_mut(|a, b| a.kind == b.kind) {
+            stream::iter(&mut *kind).for_each_concurrent(AT_ONCE, send).await;
+            tried += kind.len();
+            if kind.iter().any(|change| change.error.is_some()) {
+                break;
+            }
+        }
+        self.changes.truncate(tried);
         flags.output.show(&self, |page| self.write(page, 0, if flags.dry_run { " (dry run)" } else { "" }))?;
         let failed = || self.changes.iter().filter_map(|it| Some((it, it.error.as_ref()?)));
         failed().for_each(|(it, error)| page::complain("error", format!("{}/{}: {error}", it.kind, it.name)));
-        ensure!(failed().count() == 0, "{} of {} failed", failed().count(), page::count(self.changes.len(), "change"));
+        let made = tried - failed().count();
+        ensure!(made == all, "{made} of {} went through", page::count(all, "change"));
         Ok(())
     }
 

@@ -15,8 +15,8 @@ fn a_plan_foretells_the_stages_reboots_and_batches_and_changes_nothing() {
     let save = |version: &str, files: Value| {
         let kernel = json!({"version": version, "configMap": files, "interrupt": {"type": "reboot"},
             "configInterrupts": {"unit": {"type": "service", "services": ["chrony"]}}});
-        let spec =
-            fleet.select(json!({"deploymentPolicy": "pace", "packages": {"kernel": kernel, "plain": script("")}}));
+        let plain = with(script(""), json!({"uninstall": {"enabled": true}}));
+        let spec = fleet.select(json!({"deploymentPolicy": "pace", "packages": {"kernel": kernel, "plain": plain}}));
         let documents = serde_saphyr::to_string_multiple(&[&policy, &manifest("base", spec)]).unwrap();
         desk.write("base.yaml", format!("\u{feff}{}", documents.replace('\n', "\r\n")));
     };
@@ -51,6 +51,11 @@ fn a_plan_foretells_the_stages_reboots_and_batches_and_changes_nothing() {
     assert_eq!(course("1", json!({"unit": "2"})), json!([stages, true, 0, ["restart of chrony"]]));
     let stages = json!({"kernel 2": ["upgrade", "config", "interrupt", "post-interrupt"]});
     assert_eq!(course("2", json!({"unit": "1"})), json!([stages, true, 1, []]));
+    desk.write("base.yaml", manifest("base", fleet.select(json!({"packages": {}}))));
+    assert_eq!(
+        desk.json("plan -f base.yaml")["resources"][0]["work"][0]["stages"],
+        json!({"plain 1.0.0": ["uninstall"]})
+    );
 }
 
 #[test]
