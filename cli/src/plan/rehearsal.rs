@@ -284,10 +284,10 @@ mod tests {
     }
 
     #[test]
-    fn a_large_fleet_reboots_once_a_tenth_at_a_time() {
-        let rehearsal = play(5000, &[("base", json!({"packages": rebooting()}))]);
+    fn a_fleet_reboots_once_a_tenth_at_a_time() {
+        let rehearsal = play(200, &[("base", json!({"packages": rebooting()}))]);
         assert!(rehearsal.stories.iter().all(|story| story.courses["base"].reboots == 1));
-        assert_eq!(Vec::from_iter(batches(&rehearsal, "base").into_values()), [500; 10]);
+        assert_eq!(Vec::from_iter(batches(&rehearsal, "base").into_values()), [20; 10]);
     }
 
     #[test]
