@@ -7,10 +7,11 @@ use nodewright_integration::{layout, process::Run, tools};
 use serde_json::Value;
 
 /// The topics that fit CI's 20 minutes beside a cold build: the main path of each feature.
-const QUICK: [&str; 12] = [
+const QUICK: [&str; 13] = [
     "access::",
     "gate::",
     "hand_off::",
+    "installation::the_plain_manifests",
     "manifests::",
     "selection::",
     "skyhook::",

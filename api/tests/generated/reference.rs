@@ -1,6 +1,6 @@
 //! Turns the CRDs' schemas into Markdown: a table for each distinct object.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use nodewright_api::time::GoDuration;
 use serde_json::Value;
@@ -8,47 +8,51 @@ use serde_json::Value;
 const HEAD: &str = include_str!("reference.md");
 
 pub fn page(definitions: &[Value]) -> String {
-    let mut page = Page { text: HEAD.into(), known: Vec::new(), queue: VecDeque::new() };
+    let (mut text, mut page) = (HEAD.to_owned(), Page::default());
     // The other group has the same schemas.
     for definition in definitions.iter().filter(|it| it["spec"]["group"] == nodewright_api::keys::PREFIX) {
         let kind = definition["spec"]["names"]["kind"].as_str().unwrap();
         let root = &definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
         for (part, schema) in root["properties"].as_object().unwrap() {
             page.queue.push_back((format!("{kind} {part}"), schema));
+            let mut sections = BTreeMap::new();
             while let Some((path, schema)) = page.queue.pop_front() {
-                page.section(&path, schema);
+                sections.insert(path.clone(), page.section(&path, schema));
             }
+            text.extend(sections.into_values());
         }
     }
-    page.text
+    text
 }
 
+#[derive(Default)]
 struct Page<'a> {
-    text: String,
     /// The fields of each object that has a section, and its heading.
     known: Vec<(&'a Value, String)>,
     queue: VecDeque<(String, &'a Value)>,
 }
 
 impl<'a> Page<'a> {
-    fn section(&mut self, path: &str, schema: &'a Value) {
+    fn section(&mut self, path: &str, schema: &'a Value) -> String {
         let level = if path.contains('.') { "###" } else { "##" };
-        self.text += &format!("\n{level} {path}\n\n| Field | Type | Default | Meaning |\n| --- | --- | --- | --- |\n");
+        let mut text = format!("\n{level} {path}\n\n| Field | Type | Default | Meaning |\n| --- | --- | --- | --- |\n");
         for (name, field) in schema["properties"].as_object().unwrap() {
             let default = match &field["default"] {
+                _ if path.contains(" status") => String::new(),
                 _ if list(&schema["required"]).any(|it| it == name) => "required".into(),
                 Value::String(text) if !text.is_empty() => format!("`{text}`"),
-                value @ (Value::Bool(_) | Value::Number(_)) if !path.contains(" status") => format!("`{value}`"),
+                value @ (Value::Bool(_) | Value::Number(_)) => format!("`{value}`"),
                 _ => String::new(),
             };
             let meaning = field["description"].as_str().unwrap_or_else(|| panic!("{path}.{name} needs a doc comment"));
             let (kind, meaning) = (self.kind(&format!("{path}.{name}"), field), meaning.replace('\n', " "));
-            self.text += &format!("| `{name}` | {kind} | {default} | {meaning}{} |\n", refusals(field, false));
+            text += &format!("| `{name}` | {kind} | {default} | {meaning}{} |\n", refusals(field, false));
         }
         let refusals = refusals(schema, true);
         if !refusals.is_empty() {
-            self.text += &format!("\n{}\n", refusals.trim_start());
+            text += &format!("\n{refusals}\n");
         }
+        text
     }
 
     fn kind(&mut self, path: &str, schema: &'a Value) -> String {

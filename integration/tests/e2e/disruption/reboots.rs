@@ -73,6 +73,7 @@ fn a_reboot_that_fails_does_nothing_or_is_forgotten_is_tried_four_times() {
     assert_eq!([failing, deaf].map(|host| (lab.lines(host, "/lab/asked").len(), lab.runs(host))), [(4, 1); 2]);
     let boots: BTreeSet<_> = history.of(forgetful).iter().map(|node| node.boot_id().to_owned()).collect();
     assert_eq!(boots.len(), 1 + 4);
+    lab.wait_event("kernel", &format!("RebootLimit: {forgetful}"));
 }
 
 #[test]
@@ -85,6 +86,7 @@ fn a_node_that_never_comes_back_keeps_its_slot_until_it_is_deleted() {
     lab.apply_resource("tuning", work(&hosts, interrupting("noop", COUNT)));
     lab.wait_node(lost, "is not Ready", |node| !node.is_ready());
     wait_reason(&lab, "kernel", lost, "NodeDown", &["keeps its slot"]);
+    lab.wait_event("kernel", &format!("NodeDown: {lost}"));
     wait_reason(&lab, "tuning", next, "Queued", &[]);
     assert!(lab.node(lost).is_cordoned() && lab.runs(next) == 0);
 
@@ -112,6 +114,7 @@ fn reapplying_follows_every_reboot_behind_the_gate_and_causes_none() {
     lab.reboot(host);
     lab.wait_held(host);
     lab.wait_node(host, "is gated again", NodeFacts::is_gated);
+    lab.wait_event(host, "GateClosed");
     lab.let_go(host);
     lab.wait_released(host);
     assert_eq!(lab.runs(host), 3);

@@ -86,6 +86,9 @@ fn failed_batches_stop_a_compartment_through_a_change_of_leader_until_they_are_r
     let stopped = lab.wait_resource("base", "has stopped", |it| batch_state(it)["shouldStop"] == true);
     assert_eq!(condition(&stopped, "Blocked")["reason"], "RolloutStopped");
     assert_eq!([&batch_state(&stopped)["consecutiveFailures"], &batch_state(&stopped)["failedNodes"]], [2, 2]);
+    for told in ["SoakFailed: gpu-", "BatchFailed: batch 1", "RolloutStopped: batch 2"] {
+        lab.wait_event("base", told);
+    }
 
     lab.restart_controller();
     // Only the new leader can have seen this generation.
