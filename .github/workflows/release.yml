@@ -66,11 +66,11 @@ jobs:
           echo "VERSION=${GITHUB_REF_NAME#v}" >>"$GITHUB_ENV"
       - name: Package
         run: |
-          buildah build --file daemonset/Dockerfile --platform linux/amd64,linux/arm64 --manifest "$IMAGE:$VERSION" \
-            --label "org.opencontainers.image.source=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" \
-            --label "org.opencontainers.image.revision=$GITHUB_SHA" target/dist
           daemonset/package "$IMAGE" "$VERSION" target/release-files
           for architecture in amd64 arm64; do
+            buildah build --file daemonset/Dockerfile --platform "linux/$architecture" --tag "$IMAGE:$VERSION-$architecture" \
+              --label "org.opencontainers.image.source=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" \
+              --label "org.opencontainers.image.revision=$GITHUB_SHA" target/dist
             tar --create --gzip --mode=755 --file "target/release-files/kubectl-nodewright-linux-$architecture.tar.gz" \
               --directory "target/dist/$architecture" kubectl-nodewright
           done
@@ -80,6 +80,12 @@ jobs:
         run: |
           buildah login --username "$GITHUB_ACTOR" --password-stdin "$REGISTRY" <<<"$GH_TOKEN"
           helm registry login --username "$GITHUB_ACTOR" --password-stdin "$REGISTRY" <<<"$GH_TOKEN"
-          buildah manifest push --all "$IMAGE:$VERSION" "docker://$IMAGE:$VERSION"
+          buildah manifest create "$IMAGE:$VERSION"
+          for architecture in amd64 arm64; do
+            # Every new node pulls it, and this is a third smaller than gzip.
+            buildah push --compression-format zstd --compression-level 19 "$IMAGE:$VERSION-$architecture"
+            buildah manifest add "$IMAGE:$VERSION" "docker://$IMAGE:$VERSION-$architecture"
+          done
+          buildah manifest push --all=false "$IMAGE:$VERSION" "docker://$IMAGE:$VERSION"
           helm push "target/release-files/nodewright-$VERSION.tgz" "oci://$IMAGE/charts"
           gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes target/release-files/* target/SHA256SUMS
