@@ -72,7 +72,7 @@ jobs:
               --label "org.opencontainers.image.source=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" \
               --label "org.opencontainers.image.revision=$GITHUB_SHA" target/dist
             tar --create --gzip --mode=755 --file "target/release-files/kubectl-nodewright-linux-$architecture.tar.gz" \
-              --directory "target/dist/$architecture" kubectl-nodewright
+              --directory "target/dist/$architecture" kubectl-nodewright kubectl_complete-nodewright
           done
           cd target/release-files
           sha256sum -- * >../SHA256SUMS

@@ -18,7 +18,7 @@ use std::{
     time::Duration,
 };
 
-use futures::FutureExt;
+use futures::{FutureExt, future::LocalBoxFuture};
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use kube::{
     Api, Client, Config,
@@ -48,7 +48,18 @@ const HANDOVER: Duration = Duration::from_secs(5);
 
 /// Leads whenever it is elected, until it is told to stop. The election only saves work: every write that matters is
 /// conditional, so a leader that does not know it has been replaced does no harm.
-pub async fn campaign(
+pub fn campaign(
+    config: Config,
+    identity: String,
+    settings: Settings,
+    service: Service,
+    scraper: Scraper,
+) -> LocalBoxFuture<'static, anyhow::Result<()>> {
+    // Behind a box the whole controller is compiled here alone, and not again in the program.
+    Box::pin(stand(config, identity, settings, service, scraper))
+}
+
+async fn stand(
     config: Config,
     identity: String,
     settings: Settings,

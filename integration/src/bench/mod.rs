@@ -2,7 +2,6 @@
 
 mod agent;
 mod baselines;
-mod cli;
 mod fetch;
 mod fleet;
 mod health;
@@ -39,8 +38,6 @@ pub enum Case {
     Quarantine,
     /// The writes of a healthy fleet, with and without drift checks
     Drift,
-    /// The plugin's `status` and `why` on a large fleet
-    Cli,
     /// A new host, from the start of its agent
     Join,
     /// An agent with nothing to do
@@ -130,9 +127,6 @@ pub fn run(lab: &Lab, only: &[Case], sizes: &[usize]) -> Result<()> {
     }
     if wanted(&Case::Drift) {
         health::drift(lab);
-    }
-    if wanted(&Case::Cli) {
-        cli::run(lab);
     }
     if wanted(&Case::Fetch) {
         fetch::run(lab, host)?;

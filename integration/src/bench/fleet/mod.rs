@@ -1,5 +1,6 @@
 //! Fleets of simulated nodes, each on a cluster of its own. Every figure is from one run.
 
+mod cli;
 mod floor;
 mod resident;
 

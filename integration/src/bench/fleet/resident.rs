@@ -23,6 +23,7 @@ pub fn run(lab: &Lab, fleet: &Fleet) -> Result<()> {
     let names = fleet.names();
     at_rest(lab, "converged");
     one_event(lab, &names)?;
+    super::cli::run(lab, &names[0]);
     lab.patch_resource("bench", json!({"spec": {"deploymentPolicy": "missing"}}));
     lab.patch_resource("bench", json!({"spec": {"packages": {"a": {"version": "2.0.0"}}}}));
     lab.wait_up_to(PATIENCE, "every node is blocked", || {
