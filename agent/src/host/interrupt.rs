@@ -57,9 +57,10 @@ impl LinuxHost {
     }
 
     async fn run_commands(&self, run: &str, fields: &Fields, commands: Vec<Vec<&str>>) -> Result<(), Failure> {
-        let run = Run(self.runs().join(run));
+        let mut run = Run::new(self.runs().join(run));
         run.attach().await?;
-        for (index, words) in commands.into_iter().enumerate() {
+        for (index, words) in commands.iter().enumerate() {
+            run.is_followed = index + 1 < commands.len();
             let fields = Fields { step: words.join(" "), ..fields.clone() };
             note(&fields, Level::Info, "started");
             let job = Job {
@@ -72,7 +73,7 @@ impl LinuxHost {
                 fields: fields.clone(),
                 ..Job::default()
             };
-            let outcome = self.step(&run, &index.to_string(), job, None).await;
+            let outcome = self.step(&mut run, &index.to_string(), job, None).await;
             // The shutdown may kill the very command that asked for it.
             let killed = outcome
                 .as_ref()

@@ -104,7 +104,7 @@ impl LinuxHost {
         let fields = fields(job, stage.as_str(), "");
         let mut outcome = Outcome::default();
         let result = async {
-            let run = Run(self.runs().join(job.record.run.unwrap_or_default().to_string()));
+            let run = Run::new(self.runs().join(job.record.run.unwrap_or_default().to_string()));
             // Laying the files out again would undo what this run's steps have done to them.
             if !run.attach().await? {
                 note(&fields, Level::Info, "started");
@@ -128,7 +128,7 @@ impl LinuxHost {
         let result = async {
             let folder =
                 self.runs().join(format!("check-{}", text::short_hash(format!("{}/{}", job.resource, job.key))));
-            let run = Run(folder.clone());
+            let run = Run::new(folder.clone());
             run.attach().await?;
             blocking("clear the last check", move || remove_tree(&folder).and_then(|()| std::fs::create_dir(folder)))
                 .await?;
@@ -198,9 +198,12 @@ impl<'a> Attempt<'a> {
 
     async fn run(&mut self, stage: Stage, check: bool, index: usize, step: &Step) -> Result<(), Failure> {
         let (job, spec) = (self.job, self.job.record.spec());
-        if spec.origin() == Origin::Builtin(Builtin::Script) && !has_script(job, &step.name) {
+        if is_idle(job, step) {
             return Ok(());
         }
+        let checks = self.manifest.steps(&format!("{}-check", stage.as_str()));
+        let steps = if check { &[] } else { self.manifest.steps(stage.as_str()) };
+        self.run.is_followed = steps.iter().chain(checks).skip(index + 1).any(|later| !is_idle(job, later));
         let env = self.variables(stage, step);
         let mut arguments = Vec::new();
         for argument in &step.arguments {
@@ -236,7 +239,7 @@ impl<'a> Attempt<'a> {
             fields,
             ..Default::default()
         };
-        let outcome = self.host.step(&self.run, &id, runner_job, spec.resources.as_ref()).await?;
+        let outcome = self.host.step(&mut self.run, &id, runner_job, spec.resources.as_ref()).await?;
         self.time_left = self.time_left.map(|left| left.saturating_sub(outcome.elapsed));
         if check && job.record.is_reboot_probe() && outcome.exit == Exit::Code(WANTS_REBOOT) {
             self.outcome.wants_reboot = true;
@@ -281,9 +284,12 @@ impl<'a> Attempt<'a> {
 }
 
 /// `script` has a step for every script that a configMap might hold. Not starting the idle ones saves most of its time.
-fn has_script(job: &Job, step: &str) -> bool {
-    let files = &job.record.spec().config_map;
-    files.contains_key(step) || files.contains_key(&step.replace("upgrade", "apply"))
+fn is_idle(job: &Job, step: &Step) -> bool {
+    let spec = job.record.spec();
+    let has = |name: &str| spec.config_map.contains_key(name);
+    spec.origin() == Origin::Builtin(Builtin::Script)
+        && !has(&step.name)
+        && !has(&step.name.replace("upgrade", "apply"))
 }
 
 fn source(job: &Job) -> Option<Source> {

@@ -204,8 +204,9 @@ fn component(name: &str) -> Command {
 fn controller_manager() -> Command {
     let mut command = component("kube-controller-manager");
     command.arg("--use-service-account-credentials").args(match super::has_heartbeats() {
-        true => ["--node-monitor-grace-period=15s", "--node-monitor-period=2s"],
-        false => ["--node-monitor-grace-period=24h", "--node-monitor-period=1m"],
+        true => &["--node-monitor-grace-period=15s", "--node-monitor-period=2s"][..],
+        // The TTL controller would rewrite every Node each time that the cluster passes a size.
+        false => &["--node-monitor-grace-period=24h", "--node-monitor-period=1m", "--controllers=*,-ttl-controller"],
     });
     command.arg("--root-ca-file").arg(pki::file("ca.crt"));
     command.arg("--service-account-private-key-file").arg(pki::file("tokens.key"));

@@ -3,7 +3,7 @@
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use futures::{AsyncReadExt, future::join_all};
+use futures::future::join_all;
 use kube::core::Request;
 use nix::sys::{
     resource::{UsageWho, getrusage},
@@ -66,7 +66,7 @@ fn requests(paths: &[&str]) -> Duration {
     let get = async |path: &&str| {
         let mut request = must(Request::new("").get("object", &Default::default()));
         *request.uri_mut() = must(path.parse());
-        must(Box::pin(must(fresh.client.request_stream(request).await)).read_to_end(&mut Vec::new()).await)
+        must(fresh.client.request_text(request).await)
     };
     let start = Instant::now();
     fresh.block_on(join_all(paths.iter().map(get)));

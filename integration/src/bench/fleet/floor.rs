@@ -54,6 +54,7 @@ pub fn measure(lab: &Lab, fleet: &Fleet, writes: &[Write]) -> Duration {
         }
     };
 
+    super::settle(lab, crate::bench::QUIET);
     let start = Instant::now();
     lab.apply(manifest("floor", on_nodes(&["none"], json!({}))));
     lab.block_on(stream::iter(&names).for_each_concurrent(AT_ONCE, one_node));

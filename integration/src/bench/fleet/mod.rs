@@ -132,13 +132,16 @@ fn wait_complete(lab: &Lab, name: &str) {
     lab.wait_up_to(PATIENCE, &format!("{name} is complete"), is_complete);
 }
 
-/// Waits until nothing but renewals has been written for `span`. Unlike the harness's wait, it leaves the cores alone.
+/// Waits until nobody has written a Node for `span`, and we nothing but renewals.
+/// Unlike the harness's wait, it leaves the cores alone.
 fn settle(lab: &Lab, span: Duration) {
     let start = Instant::now();
     loop {
         let audit = lab.audit();
         std::thread::sleep(span);
-        if audit.our_writes().iter().all(is_report) {
+        let is_news =
+            |it: &Call| it.resource == "nodes" || (it.is_ours() && !is_report(it) && !it.is_leader_election());
+        if !audit.calls().iter().any(|call| call.is_write() && is_news(call)) {
             return;
         }
         assert!(start.elapsed() < PATIENCE, "the fleet never came to rest");

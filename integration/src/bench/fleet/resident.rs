@@ -10,7 +10,7 @@ use kube::Api;
 use nodewright_integration::cluster::hub;
 use nodewright_integration::{Fleet, Lab, NodeFacts, Process, json, must, pod};
 
-use super::{PATIENCE, is_report, settle};
+use super::{PATIENCE, USUAL, is_report, settle, wait_complete};
 use crate::bench::{QUIET, spin};
 
 const IDLE: Duration = Duration::from_secs(15);
@@ -24,6 +24,16 @@ pub fn run(lab: &Lab, fleet: &Fleet) -> Result<()> {
     at_rest(lab, "converged");
     one_event(lab, &names)?;
     super::cli::run(lab, &names[0]);
+    // It rewrites every Node's labels twice, which takes a larger fleet minutes.
+    if names.len() <= USUAL {
+        blocked(lab, &names);
+    }
+    reconnect(lab, names.len())?;
+    add_pods(lab, &names);
+    restart(lab, &names[0], names.len())
+}
+
+fn blocked(lab: &Lab, names: &[String]) {
     lab.patch_resource("bench", json!({"spec": {"deploymentPolicy": "missing"}}));
     lab.patch_resource("bench", json!({"spec": {"packages": {"a": {"version": "2.0.0"}}}}));
     lab.wait_up_to(PATIENCE, "every node is blocked", || {
@@ -33,13 +43,8 @@ pub fn run(lab: &Lab, fleet: &Fleet) -> Result<()> {
     at_rest(lab, "blocked");
     let unblock = json!({"deploymentPolicy": null, "packages": {"a": {"version": "1.0.0"}}});
     lab.patch_resource("bench", json!({"spec": unblock}));
-    lab.wait_up_to(PATIENCE, "it is complete again", || {
-        (lab.resource("bench")["status"]["status"] == "complete").then_some(())
-    });
+    wait_complete(lab, "bench");
     settle(lab, QUIET);
-    reconnect(lab, names.len())?;
-    add_pods(lab, &names);
-    restart(lab, &names[0], names.len())
 }
 
 fn at_rest(lab: &Lab, state: &str) {
@@ -49,7 +54,7 @@ fn at_rest(lab: &Lab, state: &str) {
     println!("  {:<26}{} renewals and {} other writes", format!("{state}, in {IDLE:?}"), renewals.len(), others.len());
 }
 
-/// A person asks one node to run its package again: a grant, a report, two Node writes and two statuses follow.
+/// A person asks one node to run its package again: a grant, a report, Node writes and statuses follow.
 fn one_event(lab: &Lab, names: &[String]) -> Result<()> {
     let controller = Process::controller().context("no controller runs")?;
     let before = controller.cpu();
