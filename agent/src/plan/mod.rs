@@ -132,7 +132,10 @@ impl Planner {
         planner
     }
 
-    pub fn receive(&mut self, grant: Grant) {
+    pub fn receive(&mut self, mut grant: Grant) {
+        // A grant that contradicted itself would have records made and dropped without end.
+        let mut names = BTreeSet::new();
+        grant.assignments.retain(|it| names.insert(it.name.clone()) && !grant.forget.contains(&it.uid));
         if grant.node_uid != self.state.node_uid {
             self.state.node_uid = grant.node_uid.clone();
             (self.state.settled, self.state.notified) = Default::default();

@@ -268,7 +268,7 @@ impl Machine {
 
     /// `new` is false where the agent can only be re-attaching to disruptive work that has already begun.
     fn step(&mut self, setup: &Setup, now: Timestamp, new: bool) {
-        loop {
+        for _ in 0..100 {
             let running = self.planner.state.resources.values().any(|resource| resource.is_running());
             let round = self.planner.step(now);
             self.outbox = round.report;
@@ -292,5 +292,6 @@ impl Machine {
                 return;
             }
         }
+        panic!("the agent never comes to rest: {:?}", self.planner);
     }
 }

@@ -98,7 +98,7 @@ fn people(evidence: &Evidence) -> Vec<String> {
 
 fn drain(evidence: &Evidence) -> Vec<String> {
     let over_a_job = evidence.steps().filter(|(host, _, step)| {
-        // Whoever deletes a Node, or uncordons it as a stage starts, is too late to stop that stage.
+        // Deleting a Node does not stop a stage that has its permit, and the next Node takes jobs.
         let from = step.at - SignedDuration::from_secs(20);
         step.resource == KERNEL
             && step.stage != "post_interrupt"
@@ -169,4 +169,63 @@ fn quiet(evidence: &Evidence) -> Vec<String> {
     let stuck = (!evidence.recovered).then(|| "the cluster did not recover once the faults had ended".to_owned());
     let busy = (evidence.writes_at_rest > 0).then(|| format!("{} writes at rest", evidence.writes_at_rest));
     stuck.into_iter().chain(busy).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use nodewright_integration::{Call, json};
+
+    use super::*;
+
+    fn at(second: i64) -> Timestamp {
+        Timestamp::from_second(second).unwrap()
+    }
+
+    /// Adds a version of a Node: its last one, with this change.
+    fn see(evidence: &mut Evidence, host: &str, change: impl FnOnce(&mut Sighting)) -> u64 {
+        let version = evidence.nodes.len() as u64 + 1;
+        let last = evidence.nodes.iter().rfind(|it| it.host == host).cloned().unwrap_or_default();
+        let mut node = Sighting { at: at(100), host: host.into(), uid: host.into(), version, ..last };
+        change(&mut node);
+        evidence.nodes.push(node);
+        version
+    }
+
+    fn run(evidence: &mut Evidence, stage: &str, jobs: u32) {
+        let step = Step { at: at(50), jobs, resource: KERNEL.into(), stage: stage.into(), ..Step::default() };
+        evidence.traces.entry("w1").or_default().push(step);
+    }
+
+    #[test]
+    fn each_rule_finds_its_own_breach_and_no_other() {
+        let breaches: [fn(&mut Evidence); 10] = [
+            |it| [true, false].into_iter().for_each(|gated| _ = see(it, "w1", |node| node.gated = gated)),
+            |it| {
+                let version = see(it, "w1", |node| node.cordoned = true);
+                it.deeds.push((version, "w1", Deed::Cordon));
+                see(it, "w1", |node| node.cordoned = false);
+            },
+            |it| {
+                see(it, "w1", |node| (node.cordoned, node.cycle) = (true, Some(1)));
+                let version = see(it, "w1", |node| node.cordoned = false);
+                it.deeds.push((version, "w1", Deed::Uncordon));
+                see(it, "w1", |node| node.cordoned = true);
+            },
+            |it| run(it, "apply", 1),
+            |it| ["w1", "w2"].into_iter().for_each(|host| _ = see(it, host, |node| node.cycle = Some(1))),
+            |it| ["apply", "post_interrupt"].into_iter().for_each(|stage| run(it, stage, 0)),
+            |it| (0..2).for_each(|_| run(it, "config", 0)),
+            |it| it.writes.push(Call { user: "agent".into(), node: "w1".into(), name: "w2".into(), ..Call::default() }),
+            |it| it.statuses.push(json!({"nodeStatus": {"w1": "waiting"}})),
+            |it| it.writes_at_rest = 1,
+        ];
+        for ((name, _), breach) in RULES.iter().zip(breaches) {
+            let mut evidence = Evidence { recovered: true, edits: [(BASE, vec![at(0)])].into(), ..Evidence::default() };
+            see(&mut evidence, "w1", |_| ());
+            assert_eq!(judge(&evidence), [""; 0]);
+            breach(&mut evidence);
+            let found = judge(&evidence);
+            assert!(found.len() == 1 && found[0].starts_with(name), "{name}: {found:?}");
+        }
+    }
 }

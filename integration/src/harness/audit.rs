@@ -10,7 +10,7 @@ use super::{Lab, NAMESPACE, must};
 use crate::layout;
 
 /// One request that the API server has answered.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Call {
     pub at: jiff::Timestamp,
     pub user: String,

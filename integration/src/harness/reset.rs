@@ -31,7 +31,8 @@ const WORKLOADS: [&str; 7] = [
 ];
 
 /// Anything else that a test makes is removed if it carries the label `lab`.
-const LABELLED: [&str; 7] = [
+const LABELLED: [&str; 8] = [
+    "/apis/apps/v1/namespaces/nodewright/deployments?labelSelector=lab",
     "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations?labelSelector=lab",
     "/apis/flowcontrol.apiserver.k8s.io/v1/flowschemas?labelSelector=lab",
     "/apis/flowcontrol.apiserver.k8s.io/v1/prioritylevelconfigurations?labelSelector=lab",

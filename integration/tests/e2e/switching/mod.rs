@@ -39,10 +39,12 @@ fn the_runbook_keeps_every_resource_and_runs_and_reboots_nothing_again() {
         let here = layout::checkout();
         let (upstream, ours) = (here.join("integration/tests/e2e/switching/upstream"), here.join("daemonset/chart"));
         let variables = format!("RELEASE=nodewright NAMESPACE={NAMESPACE} UPSTREAM_CHART={upstream:?} CHART={ours:?}");
+        let is_helm_3 = must(lab.try_sh("helm version --short")).starts_with("v3");
+        let script = if is_helm_3 { script.replace("--force-conflicts", "") } else { script.into() };
         must(lab.try_sh(&format!("cd {:?}; {variables}\n{script}", folder.path())))
     };
     run(r#"helm get values nodewright -n "$NAMESPACE" -o yaml > values.yaml
-           helm upgrade nodewright "$UPSTREAM_CHART" -n "$NAMESPACE" --reset-values --wait"#);
+           helm upgrade nodewright "$UPSTREAM_CHART" -n "$NAMESPACE" --reset-values --force-conflicts --wait"#);
     HOSTS
         .iter()
         .for_each(|host| leave(&lab, host, "skyhook.nvidia.com", ["2.0.0", "post-interrupt", "complete"], false));

@@ -13,7 +13,7 @@ spec:
 ---
 apiVersion: apps/v1
 kind: Deployment
-metadata: {name: skyhook-controller-manager, labels: {control-plane: controller-manager}}
+metadata: {name: skyhook-controller-manager, labels: {control-plane: controller-manager, lab: "true"}}
 spec:
   selector: {matchLabels: {control-plane: controller-manager}}
   template:
