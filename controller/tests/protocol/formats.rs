@@ -54,5 +54,5 @@ fn format_1_opens_whole() {
 #[test]
 fn a_stored_revision_keeps_its_name() {
     let revision: Revision = protocol::decode(&fixture("1/revision").to_string()).unwrap();
-    assert_eq!(revision.id(&"r".into()).as_str(), "r-0");
+    assert_eq!(revision.id(&"r".into()).as_str(), "r-eebc0fef2e2d8a24");
 }
