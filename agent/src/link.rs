@@ -109,7 +109,9 @@ impl Link {
 /// Whether the controller may be waiting for something in `next`.
 fn is_urgent(sent: &Report, next: &Report) -> bool {
     let is_outcome = |progress: Progress| !matches!(progress, Progress::Working | Progress::Pending);
-    (&sent.node_uid, sent.settled) != (&next.node_uid, next.settled)
+    // While the work goes on, a used permit is news that comes soon enough with its outcome.
+    sent.node_uid != next.node_uid
+        || (sent.settled != next.settled && !next.is_working())
         || next.resources.iter().any(|(name, it)| is_outcome(it.progress) && sent.resources.get(name) != Some(it))
 }
 

@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use hyper::{Request, Response, StatusCode, header::RETRY_AFTER};
+use hyper_util::{
+    client::legacy::{self, connect::HttpConnector},
+    rt::{TokioExecutor, TokioTimer},
+};
 use kube::{
     Client, Config,
-    client::{Body, ClientBuilder, retry::RetryPolicy},
+    client::{Body, ConfigExt, retry::RetryPolicy},
 };
-use tower::{
-    BoxError,
-    buffer::BufferLayer,
-    retry::{Policy, RetryLayer},
-};
+use tower::{BoxError, ServiceBuilder, retry::Policy};
 
 const FIRST_WAIT: Duration = Duration::from_millis(500);
 const LONGEST_WAIT: Duration = Duration::from_secs(8);
@@ -26,11 +26,21 @@ pub enum Persistence {
     Insistent,
 }
 
-pub fn client(mut config: Config, persistence: Persistence) -> kube::Result<Client> {
-    config.default_retry = false;
-    let retry = RetryLayer::new(Throttled { persistence, refusals: 0 });
-    // The buffer only makes the stack cloneable, which a retry needs.
-    Ok(ClientBuilder::try_from(config)?.with_layer(&BufferLayer::new(1024)).with_layer(&retry).build())
+pub fn client(config: Config, persistence: Persistence) -> kube::Result<Client> {
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_connect_timeout(config.connect_timeout);
+    // Otherwise the first request on a connection can wait 40 ms for the handshake's last acknowledgement.
+    tcp.set_nodelay(true);
+    let https = config.rustls_https_connector_with_connector(tcp)?;
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .retry(Throttled { persistence, refusals: 0 })
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(legacy::Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(https));
+    Ok(Client::new(service, config.default_namespace))
 }
 
 #[derive(Clone)]

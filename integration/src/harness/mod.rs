@@ -72,7 +72,7 @@ impl Lab {
             let kubeconfig = Kubeconfig::read_from(layout::kubeconfig("admin"))?;
             let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
             config.proxy_url = None;
-            anyhow::Ok((kube::Client::try_from(config.clone())?, config))
+            anyhow::Ok((nodewright_service::client(config.clone(), nodewright_service::Persistence::Polite)?, config))
         })?;
         Ok(Self { client, config, runtime, events_after: 0 })
     }
