@@ -82,7 +82,7 @@ jobs:
           helm registry login --username "$GITHUB_ACTOR" --password-stdin "$REGISTRY" <<<"$GH_TOKEN"
           buildah manifest create "$IMAGE:$VERSION"
           for architecture in amd64 arm64; do
-            # Every new node pulls it, and this is a third smaller than gzip.
+            # Every new node pulls it, and this is smaller than gzip.
             buildah push --compression-format zstd --compression-level 19 "$IMAGE:$VERSION-$architecture"
             buildah manifest add "$IMAGE:$VERSION" "docker://$IMAGE:$VERSION-$architecture"
           done
