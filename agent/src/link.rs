@@ -2,13 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{Stream, StreamExt};
+use futures::{FutureExt, Stream, StreamExt, future::OptionFuture};
 use k8s_openapi::api::{apps::v1::ControllerRevision, coordination::v1::Lease, core::v1::Node};
 use kube::{
     Api, Client,
     api::{Patch, PatchParams},
     core::PartialObjectMeta,
-    runtime::{WatchStreamExt, watcher},
+    runtime::watcher,
 };
 use nodewright_api::{
     id::RevisionId,
@@ -26,6 +26,9 @@ use tracing::warn;
 const COALESCE: Duration = Duration::from_secs(1);
 /// A connection that died unnoticed, as across a partition, must not hang a request for ever.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+const FIRST_PAUSE: Duration = Duration::from_millis(200);
+const LONGEST_PAUSE: Duration = Duration::from_secs(20);
+const LONGEST_RECONNECT: Duration = Duration::from_secs(90);
 
 #[derive(Clone)]
 pub struct Link {
@@ -48,8 +51,24 @@ impl Link {
 
     /// Each version of the grant Lease, starting with the current one; `None` while there is none.
     pub fn grants(&self) -> impl Stream<Item = Option<Lease>> + Send + use<> {
-        let grants = watcher::watch_object(self.namespaced(), &protocol::grant_name(&self.node)).default_backoff();
-        grants.filter_map(async |grant| grant.inspect_err(|error| warn!(%error, "cannot watch the grant")).ok())
+        let (mut connected, mut failures, mut last_failure) = (false, 0, Instant::now());
+        watcher::watch_object(self.namespaced(), &protocol::grant_name(&self.node)).filter_map(move |event| {
+            if event.is_ok() || last_failure.elapsed() > 3 * LONGEST_RECONNECT {
+                failures = 0;
+            }
+            connected |= event.is_ok();
+            let wait = match &event {
+                Ok(_) => None,
+                // The API server answers, and only wants a new list.
+                Err(watcher::Error::WatchError(status)) if status.code == 410 && failures > 0 => Some(FIRST_PAUSE),
+                Err(error) => {
+                    warn!(%error, "cannot watch the grant");
+                    (failures, last_failure) = (failures + 1, Instant::now());
+                    Some(reconnect_within(connected, failures).mul_f64(fastrand::f64()))
+                }
+            };
+            OptionFuture::from(wait.map(sleep)).map(|_| event.ok())
+        })
     }
 
     pub async fn node(&self) -> anyhow::Result<Node> {
@@ -115,10 +134,20 @@ fn is_urgent(sent: &Report, next: &Report) -> bool {
         || next.resources.iter().any(|(name, it)| is_outcome(it.progress) && sent.resources.get(name) != Some(it))
 }
 
+/// An agent that has just started is alone, and its node waits. One that keeps failing to get its watch back has lost the
+/// API server along with the whole fleet, whose handshakes could keep that from ever starting.
+fn reconnect_within(was_connected: bool, failures: u32) -> Duration {
+    match failures {
+        _ if !was_connected => time::backoff(FIRST_PAUSE, failures, LONGEST_PAUSE),
+        1 => Duration::from_secs(2),
+        _ => LONGEST_RECONNECT,
+    }
+}
+
 /// With jitter, so that a fleet that lost the API server together does not come back together.
 async fn pause(failures: &mut u32, action: &str, error: anyhow::Error) {
     warn!("cannot {action}: {error}");
-    let wait = time::backoff(Duration::from_millis(200), *failures, Duration::from_secs(20));
+    let wait = time::backoff(FIRST_PAUSE, *failures, LONGEST_PAUSE);
     *failures += 1;
     sleep(wait.mul_f64(0.5 + fastrand::f64())).await;
 }
