@@ -1,5 +1,6 @@
 //! A report speaks for one Node object and one disk, and a new cluster needs nothing but the API server.
 
+use k8s_openapi::api::core::v1::Node;
 use nodewright_integration::*;
 
 /// Counts its run and then waits, so that a test can look at the node while its package is unfinished.
@@ -15,6 +16,14 @@ fn complete_on_a_spare_host(lab: &Lab) -> &'static str {
     host
 }
 
+fn stays_gated_until_its_package_has_run(lab: &Lab, host: &str, history: &mut History<Node>) {
+    lab.wait_held(host);
+    assert!(history.of(host).iter().all(NodeFacts::is_gated));
+    lab.let_go(host);
+    lab.wait_released(host);
+    assert_eq!(lab.runs(host), 1);
+}
+
 #[test]
 fn a_node_that_joins_again_with_a_blank_disk_runs_its_packages_first() {
     let lab = Lab::test();
@@ -26,11 +35,7 @@ fn a_node_that_joins_again_with_a_blank_disk_runs_its_packages_first() {
 
     let mut history = lab.record_nodes();
     lab.power_on(host);
-    lab.wait_held(host);
-    assert!(history.of(host).iter().all(NodeFacts::is_gated));
-    lab.let_go(host);
-    lab.wait_released(host);
-    assert_eq!(lab.runs(host), 1);
+    stays_gated_until_its_package_has_run(&lab, host, &mut history);
 }
 
 #[test]
@@ -61,11 +66,7 @@ fn a_reimaged_host_that_keeps_its_node_runs_its_packages_again() {
     lab.holds(1.0, "the node is gated", || lab.node(host).is_gated());
 
     lab.start_agents();
-    lab.wait_held(host);
-    assert!(history.of(host).iter().all(NodeFacts::is_gated));
-    lab.let_go(host);
-    lab.wait_released(host);
-    assert_eq!(lab.runs(host), 1);
+    stays_gated_until_its_package_has_run(&lab, host, &mut history);
 }
 
 #[test]
