@@ -19,7 +19,7 @@ pub fn join(lab: &Lab, host: &str) {
         lab.reset();
         lab.stop_agents();
         lab.on(host, "rm -rf /var/lib/skyhook; sync -f /lab");
-        lab.delete(&format!("/apis/coordination.k8s.io/v1/namespaces/nodewright/leases/{host}"));
+        lab.delete(&format!("{}/{host}", nodewright_integration::LEASES));
         lab.apply_resource("bench", spec.clone());
         lab.wait_until_quiet(QUIET);
         let floor = floor(lab, host);

@@ -7,12 +7,11 @@ use fastrand::Rng;
 use jiff::Timestamp;
 use nodewright_integration::cluster::{host::Host, hub};
 use nodewright_integration::layout::HUB_ADDRESS;
-use nodewright_integration::{HOSTS, Lab, NodeFacts, Process, json, must};
+use nodewright_integration::{HOSTS, LEASES, Lab, NodeFacts, Process, json, must};
 
 use super::evidence::{ADMIN_TAINT, Deed, Evidence, version_of};
 use super::scene::{self, BASE, KERNEL};
 
-const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/nodewright/leases";
 const BALLAST: &str = "/var/lib/skyhook/ballast";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

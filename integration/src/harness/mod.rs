@@ -39,7 +39,7 @@ pub use self::history::{History, Version};
 pub use self::images::package_layer;
 pub use self::nodes::{GATE, NodeFacts};
 pub use self::processes::Process;
-pub use self::product::{AGENTS, CONTROLLER, NAMESPACE};
+pub use self::product::{AGENTS, CONTROLLER, LEASES, NAMESPACE};
 pub use self::reset::Test;
 pub use self::resources::*;
 pub use self::workloads::{daemon_set, pod};

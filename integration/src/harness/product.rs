@@ -10,7 +10,8 @@ pub const NAMESPACE: &str = "nodewright";
 pub const AGENTS: &str = "/apis/apps/v1/namespaces/nodewright/daemonsets/nodewright-agent";
 /// The API path of the controller's Deployment.
 pub const CONTROLLER: &str = "/apis/apps/v1/namespaces/nodewright/deployments/nodewright-controller";
-pub(super) const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/nodewright/leases";
+/// The API path of our Leases.
+pub const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/nodewright/leases";
 pub(super) const LEADER_LEASE: &str = "nodewright.leader";
 /// A label that no node has.
 pub(super) const NO_AGENTS: &str = "example.com/agents-stopped";

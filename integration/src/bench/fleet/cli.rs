@@ -9,12 +9,11 @@ use nix::sys::{
     resource::{UsageWho, getrusage},
     time::TimeValLike,
 };
-use nodewright_integration::{Lab, RESOURCES, SKYHOOKS, must};
+use nodewright_integration::{LEASES, Lab, RESOURCES, SKYHOOKS, must};
 
 use crate::bench::Times;
 
 const RUNS: usize = 5;
-const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/nodewright/leases";
 const DEFINITIONS: [&str; 6] = [
     RESOURCES,
     SKYHOOKS,
