@@ -4,12 +4,12 @@ use std::{pin::pin, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use futures::StreamExt;
-use k8s_openapi::api::{coordination::v1::Lease, core::v1::Node};
+use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use nodewright_api::{
     id::NodeUid,
     node::NodeView,
-    protocol::{self, Assignment, Failure, FailureReason, Grant, KeyPair},
+    protocol::{Assignment, Failure, FailureReason, Grant, KeyPair, Unreadable},
     time::{self, Timestamp},
 };
 use tokio::{sync::watch, task::JoinSet};
@@ -82,8 +82,8 @@ struct Engine<H> {
 }
 
 impl<H: Host> Engine<H> {
-    async fn receive(&mut self, lease: Option<Lease>) {
-        let grant = lease.map(|lease| protocol::payload::<Grant>(&lease)).transpose();
+    async fn receive(&mut self, grant: Option<Result<Grant, Unreadable>>) {
+        let grant = grant.transpose();
         self.unreadable = grant.as_ref().err().map(|error| format!("the agent cannot read its grant: {error}"));
         let grant = grant.ok().flatten();
         // Packages read the Node's labels, so a new goal sees new ones. The first grant comes with the Node.

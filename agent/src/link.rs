@@ -13,21 +13,24 @@ use kube::{
 use nodewright_api::{
     id::RevisionId,
     keys,
-    protocol::{self, Failure, FailureReason, Progress, RENEW_IDLE, RENEW_WORKING, Report, Revision},
-    time::{self, Timestamp},
+    protocol::{
+        self, Failure, FailureReason, Grant, Progress, RENEW_IDLE, RENEW_WORKING, Report, Revision, Unreadable,
+    },
+    time::Timestamp,
 };
+use nodewright_service::Retry;
 use tokio::{
     sync::watch,
     time::{Instant, sleep, timeout, timeout_at},
 };
-use tracing::warn;
 
 /// Progress that is over sooner than this is never reported.
 const COALESCE: Duration = Duration::from_secs(1);
 /// A connection that died unnoticed, as across a partition, must not hang a request for ever.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
-const FIRST_PAUSE: Duration = Duration::from_millis(200);
-const LONGEST_PAUSE: Duration = Duration::from_secs(20);
+/// An agent that has lost its watch tries again at a random moment within one of these.
+const SHORTEST_RECONNECT: Duration = Duration::from_secs(2);
+const RECONNECT_PER_NODE: Duration = Duration::from_millis(100);
 const LONGEST_RECONNECT: Duration = Duration::from_secs(90);
 
 #[derive(Clone)]
@@ -49,23 +52,17 @@ impl Link {
         Api::namespaced(self.client.clone(), &self.namespace)
     }
 
-    /// Each version of the grant Lease, starting with the current one; `None` while there is none.
-    pub fn grants(&self) -> impl Stream<Item = Option<Lease>> + Send + use<> {
-        let (mut connected, mut failures, mut last_failure) = (false, 0, Instant::now());
-        watcher::watch_object(self.namespaced(), &protocol::grant_name(&self.node)).filter_map(move |event| {
-            if event.is_ok() || last_failure.elapsed() > 3 * LONGEST_RECONNECT {
-                failures = 0;
-            }
-            connected |= event.is_ok();
+    /// Each version of the grant, starting with the current one; `None` while there is none.
+    pub fn grants(&self) -> impl Stream<Item = Option<Result<Grant, Unreadable>>> + Send + use<> {
+        let mut redial = Redial::default();
+        watcher::watch_object(self.namespaced::<Lease>(), &protocol::grant_name(&self.node)).filter_map(move |event| {
+            let event = event.map(|lease| lease.as_ref().map(protocol::payload::<Grant>));
             let wait = match &event {
-                Ok(_) => None,
-                // The API server answers, and only wants a new list.
-                Err(watcher::Error::WatchError(status)) if status.code == 410 && failures > 0 => Some(FIRST_PAUSE),
-                Err(error) => {
-                    warn!(%error, "cannot watch the grant");
-                    (failures, last_failure) = (failures + 1, Instant::now());
-                    Some(reconnect_within(connected, failures).mul_f64(fastrand::f64()))
+                Ok(grant) => {
+                    redial = Redial::connected(grant.as_ref().and_then(|grant| grant.as_ref().ok()));
+                    None
                 }
+                Err(error) => Some(redial.after(error, Instant::now())),
             };
             OptionFuture::from(wait.map(sleep)).map(|_| event.ok())
         })
@@ -77,11 +74,11 @@ impl Link {
 
     /// Waits until the Node exists and can be read.
     pub async fn wait_for_node(&self) -> Node {
-        let mut failures = 0;
+        let mut retry = Retry::default();
         loop {
             match self.node().await {
                 Ok(node) => return node,
-                Err(error) => pause(&mut failures, "read the Node", error).await,
+                Err(error) => sleep(retry.after("cannot read the Node", &error)).await,
             }
         }
     }
@@ -96,14 +93,14 @@ impl Link {
 
     /// Writes outcomes at once, progress after a pause, and otherwise only renews.
     pub async fn keep_reporting(self, mut outbox: watch::Receiver<Outbox>) {
-        let mut failures = 0;
+        let mut retry = Retry::default();
         loop {
             let sent = outbox.borrow_and_update().clone();
             if let Err(error) = self.write(&sent.report).await {
-                pause(&mut failures, "write the report", error).await;
+                sleep(retry.after("cannot write the report", &error)).await;
                 continue;
             }
-            failures = 0;
+            retry = Retry::default();
             let renewal = if sent.report.is_working() { RENEW_WORKING } else { RENEW_IDLE };
             let mut due = Instant::now() + renewal.mul_f64(1.0 - fastrand::f64() / 10.0);
             while let Ok(changed) = timeout_at(due, outbox.changed()).await {
@@ -134,20 +131,62 @@ fn is_urgent(sent: &Report, next: &Report) -> bool {
         || next.resources.iter().any(|(name, it)| is_outcome(it.progress) && sent.resources.get(name) != Some(it))
 }
 
-/// An agent that has just started is alone, and its node waits. One that keeps failing to get its watch back has lost the
-/// API server along with the whole fleet, whose handshakes could keep that from ever starting.
-fn reconnect_within(was_connected: bool, failures: u32) -> Duration {
-    match failures {
-        _ if !was_connected => time::backoff(FIRST_PAUSE, failures, LONGEST_PAUSE),
-        1 => Duration::from_secs(2),
-        _ => LONGEST_RECONNECT,
+/// When to ask for the watch again. A fleet loses the API server all at once, and its handshakes can keep that from
+/// ever starting. So the larger the fleet, the more its agents spread out.
+#[derive(Default)]
+struct Redial {
+    /// `None` until the first answer: an agent that has just started is alone, and its node waits.
+    spread: Option<Duration>,
+    starting: Retry,
+    last_failure: Option<Instant>,
+}
+
+impl Redial {
+    /// A node's place in a rollout says that at least so many others are there.
+    fn connected(grant: Option<&Grant>) -> Self {
+        let others = grant.and_then(|grant| grant.assignments.iter().map(|it| it.order).max());
+        // One that runs no package cannot tell, and is in no hurry either.
+        let others = others.and_then(|others| u32::try_from(others).ok()).unwrap_or(u32::MAX);
+        let spread = RECONNECT_PER_NODE.saturating_mul(others).clamp(SHORTEST_RECONNECT, LONGEST_RECONNECT);
+        Self { spread: Some(spread), ..Self::default() }
+    }
+
+    fn after(&mut self, error: &watcher::Error, now: Instant) -> Duration {
+        let soon = self.starting.after("cannot watch the grant", error);
+        let again = self.last_failure.replace(now).is_some_and(|last| now - last < 3 * LONGEST_RECONNECT);
+        // The API server answers, and only wants a new list.
+        let expired = matches!(error, watcher::Error::WatchError(status) if status.code == 410);
+        match self.spread {
+            None => soon,
+            Some(spread) if again && !expired => spread.mul_f64(fastrand::f64()),
+            Some(_) => SHORTEST_RECONNECT.mul_f64(fastrand::f64()),
+        }
     }
 }
 
-/// With jitter, so that a fleet that lost the API server together does not come back together.
-async fn pause(failures: &mut u32, action: &str, error: anyhow::Error) {
-    warn!("cannot {action}: {error}");
-    let wait = time::backoff(FIRST_PAUSE, *failures, LONGEST_PAUSE);
-    *failures += 1;
-    sleep(wait.mul_f64(0.5 + fastrand::f64())).await;
+#[cfg(test)]
+mod tests {
+    use nodewright_api::protocol::Assignment;
+
+    use super::*;
+
+    /// When a node with this place tries, in the first `outage` seconds after it has lost its watch.
+    fn tries(order: u64, outage: f64) -> Vec<f64> {
+        let grant = Grant { assignments: vec![Assignment { order, ..Default::default() }], ..Default::default() };
+        let (mut redial, start) = (Redial::connected(Some(&grant)), Instant::now());
+        let mut next = |at: &f64| {
+            let wait = redial.after(&watcher::Error::NoResourceVersion, start + Duration::from_secs_f64(*at));
+            Some(at + wait.as_secs_f64())
+        };
+        std::iter::successors(next(&0.0), next).take_while(|at| *at < outage).collect()
+    }
+
+    #[test]
+    fn a_small_fleet_is_back_at_once_and_a_large_one_leaves_the_api_server_room_to_start() {
+        fastrand::seed(1);
+        assert!((0..20).all(|order| tries(order, 60.0).last().unwrap() > &58.0));
+        let all: Vec<f64> = (0..5000).flat_map(|order| tries(order, 60.0)).collect();
+        let busiest = (3..60).map(|second| all.iter().filter(|at| **at as u32 == second).count()).max().unwrap();
+        assert!(busiest < 300, "{busiest} in one second");
+    }
 }

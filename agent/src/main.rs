@@ -29,7 +29,7 @@ fn main() -> anyhow::Result<()> {
     }
     let arguments = Arguments::parse();
     let mut config = kube::Config::incluster_env().context("the agent runs only as a pod")?;
-    let runner = std::fs::read(std::env::current_exe()?.with_file_name(host::RUNNER)).context(host::RUNNER)?;
+    let runner = File::open(std::env::current_exe()?.with_file_name(host::RUNNER)).context(host::RUNNER)?;
 
     // The kubelet rotates the token in the pod's own file system, which we are about to leave. These two keep it
     // mounted and within reach.
@@ -51,7 +51,7 @@ fn main() -> anyhow::Result<()> {
         let namespace = config.default_namespace.clone();
         let client = nodewright_service::client(config, nodewright_service::Persistence::Polite)?;
         let link = Link { client, namespace, node: arguments.node };
-        let host = LinuxHost::new(arguments.host, runner);
+        let host = LinuxHost::new(arguments.host, format!("/proc/self/fd/{}", runner.as_raw_fd()).into());
         service.stop.run_until_cancelled(engine::run(host, link, service.ready)).await.unwrap_or(Ok(()))
     });
     // Threads that wait for steps are left behind; the steps go on, and the next agent re-attaches.

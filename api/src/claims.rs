@@ -9,7 +9,8 @@ use crate::{
     ledger::{Ledger, Mark},
     node::NodeView,
     protocol,
-    spec::Taint,
+    spec::{Effect, Taint},
+    time::Timestamp,
 };
 
 /// What the controller wants of a Node.
@@ -96,7 +97,7 @@ fn remove(node: &mut NodeView, mark: &Mark) {
 }
 
 /// The merge patch from one to the other, which fails if the Node has changed since it was read.
-pub fn patch(node: &NodeView, next: &NodeView) -> Value {
+pub fn patch(node: &NodeView, next: &NodeView, now: Timestamp) -> Value {
     let mut annotations = changes(&node.annotations, &next.annotations);
     if let Some(ledger) = next.ledger().filter(|_| next.ledger != node.ledger) {
         annotations.insert(keys::CLAIMS.into(), protocol::encode(ledger).into());
@@ -107,11 +108,16 @@ pub fn patch(node: &NodeView, next: &NodeView) -> Value {
     if next.finalizers != node.finalizers {
         patch["metadata"]["finalizers"] = json!(next.finalizers);
     }
+    let mut taints = next.taints.clone();
     if next.cordoned != node.cordoned {
         patch["spec"]["unschedulable"] = json!(next.cordoned.then_some(true));
+        // Kubernetes mirrors the cordon in this taint. Left to it, that is a second write, which our next one races.
+        let mirror = Taint::new(keys::UNSCHEDULABLE, "", Effect::NoSchedule);
+        taints.retain(|(taint, _)| (&taint.key, taint.effect) != (&mirror.key, mirror.effect));
+        taints.extend(next.cordoned.then_some((mirror, Some(now))));
     }
-    if next.taints != node.taints {
-        let taints = next.taints.iter().map(|(taint, added)| {
+    if taints != node.taints {
+        let taints = taints.iter().map(|(taint, added)| {
             let mut taint = json!(taint);
             if let Some(added) = added {
                 taint["timeAdded"] = json!(added);

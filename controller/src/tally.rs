@@ -29,7 +29,7 @@ pub struct Entry {
     /// Since when it has wanted a slot for its present purpose.
     pub queued: Timestamp,
     /// Each with the time at which its state or reason last changed.
-    pub standings: BTreeMap<ResourceUid, (Standing, Timestamp)>,
+    pub standings: BTreeMap<ResourceUid, (Box<Standing>, Timestamp)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -122,11 +122,11 @@ impl Tally {
         let purpose = |seat: &Seat| seat.want.as_ref().map(|want| want.purpose.clone()).or(seat.deferred.clone());
         let queued = old.filter(|old| purpose(&old.seat) == purpose(&seat)).map_or(now, |old| old.queued);
         let standings = standings.into_iter().map(|(resource, new)| {
-            let same = |(old, _): &&(Standing, Timestamp)| {
+            let same = |(old, _): &&(Box<Standing>, Timestamp)| {
                 (old.verdict.state, &old.verdict.reason) == (new.verdict.state, &new.verdict.reason)
             };
             let since = old.and_then(|old| old.standings.get(&resource)).filter(same).map_or(now, |(_, since)| *since);
-            (resource, (new, since))
+            (resource, (Box::new(new), since))
         });
         let entry = Entry { standings: standings.collect(), seat, queued };
         if old == Some(&entry) {

@@ -11,7 +11,10 @@ use kube::{
     Client, Config,
     client::{Body, ConfigExt, retry::RetryPolicy},
 };
+use nodewright_api::time;
 use tower::{BoxError, ServiceBuilder, retry::Policy};
+
+use crate::retry::jitter;
 
 const FIRST_WAIT: Duration = Duration::from_millis(500);
 const LONGEST_WAIT: Duration = Duration::from_secs(8);
@@ -52,11 +55,11 @@ struct Throttled {
 impl Throttled {
     fn wait(&mut self, asked: Duration) -> Duration {
         let least = match self.persistence {
-            Persistence::Polite => FIRST_WAIT.saturating_mul(1 << self.refusals.min(16)).min(LONGEST_WAIT).max(asked),
+            Persistence::Polite => time::backoff(FIRST_WAIT, self.refusals, LONGEST_WAIT).max(asked),
             Persistence::Insistent => INSISTENT_WAIT,
         };
         self.refusals += 1;
-        least.mul_f64(1.0 + fastrand::f64())
+        jitter(least)
     }
 }
 

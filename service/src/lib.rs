@@ -2,6 +2,7 @@
 
 mod client;
 mod http;
+mod retry;
 
 use std::{io::ErrorKind, net::SocketAddr, time::Duration};
 
@@ -16,6 +17,7 @@ use tracing::warn;
 pub use self::{
     client::{Persistence, client},
     http::Metrics,
+    retry::Retry,
 };
 
 /// Nothing tells us when a port comes free.

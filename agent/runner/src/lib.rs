@@ -1,7 +1,8 @@
-//! The runner runs one step on the host, and owns its output, time limit and result. It outlives the agent.
+//! The runner runs steps on the host, one at a time, and owns their output, time limit and result. It outlives the agent.
 //!
-//! It reads a [`Job`] from its standard input. Its standard output is a locked file, which it unlocks once the
-//! [`Outcome`] is written: waiting for that lock is how any agent, the first or a later one, waits for the step.
+//! It reads each [`Job`] as a line of its standard input, and holds the job's lock file until the [`Outcome`] is
+//! written: that is how a later agent waits for the step. Then it writes a byte to its standard output if it can take
+//! another job, and closes that if it cannot.
 
 mod cgroups;
 pub mod durable;
@@ -11,11 +12,15 @@ pub mod processes;
 mod supervise;
 mod sys;
 
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 
-pub use crate::{supervise::run, sys::resolve_names_without_plugins};
+pub use crate::{supervise::serve, sys::resolve_names_without_plugins};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Job {
@@ -33,6 +38,8 @@ pub struct Job {
     pub sync: bool,
     pub log_file: Option<PathBuf>,
     pub fields: journal::Fields,
+    /// It must exist. Its length counts the step's starts.
+    pub lock_file: PathBuf,
     pub result_file: PathBuf,
 }
 
@@ -43,6 +50,12 @@ pub struct Outcome {
     pub elapsed: Duration,
     /// The last lines of output.
     pub tail: String,
+}
+
+impl Outcome {
+    pub fn read(result_file: &Path) -> Option<Self> {
+        serde_json::from_slice(&std::fs::read(result_file).ok()?).ok()
+    }
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

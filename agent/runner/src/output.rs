@@ -113,6 +113,10 @@ impl Output {
         self.sinks.log_file.take_if(|file| file.flush().is_err());
     }
 
+    pub fn lines(&self) -> usize {
+        self.sinks.lines
+    }
+
     pub fn tail(&self) -> String {
         let tail = &self.sinks.tail;
         let text = String::from_utf8_lossy(&tail[tail.len().saturating_sub(TAIL_BYTES)..]);

@@ -1,14 +1,16 @@
-//! Runs one step to its end, or ends its whole tree at the time limit.
+//! Runs each step to its end, or ends its whole tree at the time limit.
 
 use std::{
     fs::File,
-    io::{self, PipeReader, Read},
+    io::{self, PipeReader, Read, Write},
     os::fd::AsFd,
     process::{Command, Stdio},
     time::{Duration, Instant},
 };
 
+use anyhow::Context;
 use nix::{
+    errno::Errno,
     fcntl::{FcntlArg, OFlag, fcntl},
     poll::{PollFd, PollFlags, PollTimeout, poll},
     sys::{
@@ -17,7 +19,7 @@ use nix::{
         signalfd::{SfdFlags, SignalFd},
         wait::{WaitPidFlag, WaitStatus, waitpid},
     },
-    unistd::Pid,
+    unistd::{Pid, dup2_stdout},
 };
 
 use crate::{Exit, Job, Outcome, cgroups, durable, output::Output, processes, sys};
@@ -26,14 +28,37 @@ use crate::{Exit, Job, Outcome, cgroups, durable, output::Output, processes, sys
 const KILL_PATIENCE: Duration = Duration::from_secs(10);
 /// Orphans that are reparented elsewhere send no SIGCHLD, so a dying tree is looked at this often.
 const KILL_ROUND: Duration = Duration::from_millis(100);
+/// journald limits each unit's rate, so the next step gets a scope of its own after one that printed more lines.
+const FEW_LINES: usize = 100;
 
-pub fn run(job: &Job) -> anyhow::Result<()> {
-    let started = Instant::now();
+pub fn serve() -> anyhow::Result<()> {
     cgroups::leave_pod();
-    // Orphans become our children, so that no process of the step can leave its tree.
+    // Orphans become our children, so that no process of a step can leave its tree.
     prctl::set_child_subreaper(true)?;
-    // A stopping scope signals the step as well; we stay to record how it ended.
-    SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM, Signal::SIGHUP]).thread_block()?;
+    let signals = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM, Signal::SIGHUP]);
+    for line in io::stdin().lines() {
+        let job: Job = serde_json::from_str(&line?).context("only nodewright-agent starts this program")?;
+        // A stopping scope signals the step as well; we stay to record how it ended.
+        signals.thread_block()?;
+        if let Some(step) = run(&job)?.filter(|step| !step.has_left_no_trace()) {
+            dup2_stdout(File::create("/dev/null")?)?;
+            return Ok(step.stay()?);
+        }
+        signals.thread_unblock()?;
+        io::stdout().write_all(b"\n")?;
+    }
+    Ok(())
+}
+
+/// `None` if the runner of an earlier agent got there first.
+fn run(job: &Job) -> anyhow::Result<Option<Step>> {
+    let lock = File::options().write(true).open(&job.lock_file)?;
+    lock.lock()?;
+    if Outcome::read(&job.result_file).is_some() {
+        return Ok(None);
+    }
+    lock.set_len(lock.metadata()?.len() + 1)?;
+    let started = Instant::now();
     let exits = SignalFd::with_flags(&Signal::SIGCHLD.into(), SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
     let mut step = Step { exits, pipe: None, output: Output::open(job)?, pid: None, exit: None };
 
@@ -52,14 +77,7 @@ pub fn run(job: &Job) -> anyhow::Result<()> {
     } else {
         std::fs::write(&job.result_file, outcome)?;
     }
-    File::from(io::stdout().as_fd().try_clone_to_owned()?).unlock()?;
-
-    // A daemon that the step left behind would die of SIGPIPE if nobody read its output.
-    while step.pipe.is_some() {
-        step.pump(None)?;
-    }
-    step.output.write(&[], true);
-    Ok(())
+    Ok(Some(step))
 }
 
 struct Step {
@@ -114,6 +132,21 @@ impl Step {
             }
         }
         Ok(Exit::TimedOut)
+    }
+
+    /// Only then may another step share its scope: that one's time-out ends every process here.
+    fn has_left_no_trace(&self) -> bool {
+        let childless = waitpid(None, Some(WaitPidFlag::WNOHANG)) == Err(Errno::ECHILD);
+        childless && self.pipe.is_none() && self.output.lines() <= FEW_LINES
+    }
+
+    /// A daemon that the step left behind would die of SIGPIPE if nobody read its output.
+    fn stay(mut self) -> io::Result<()> {
+        while self.pipe.is_some() {
+            self.pump(None)?;
+        }
+        self.output.write(&[], true);
+        Ok(())
     }
 
     /// Waits for output or for a process to exit, and deals with what came.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use nodewright_api::{
     protocol::{Failure, FailureReason},
-    spec::InterruptKind,
+    spec::{InterruptKind, Package},
 };
 use nodewright_runner::{
     Exit, Job,
@@ -13,6 +13,7 @@ use nodewright_runner::{
 
 use super::{
     LinuxHost, env,
+    runner::Scope,
     stage::note,
     step::{Run, judge},
 };
@@ -57,10 +58,10 @@ impl LinuxHost {
     }
 
     async fn run_commands(&self, run: &str, fields: &Fields, commands: Vec<Vec<&str>>) -> Result<(), Failure> {
-        let mut run = Run::new(self.runs().join(run));
+        // With a package's defaults, a command can follow its steps in their scope.
+        let (run, plain) = (Run::new(self.runs().join(run)), Package::default());
         run.attach().await?;
         for (index, words) in commands.iter().enumerate() {
-            run.is_followed = index + 1 < commands.len();
             let fields = Fields { step: words.join(" "), ..fields.clone() };
             note(&fields, Level::Info, "started");
             let job = Job {
@@ -69,11 +70,11 @@ impl LinuxHost {
                 folder: "/".into(),
                 env: [("PATH".into(), env::PATH.into())].into(),
                 timeout: Some(COMMAND_TIMEOUT),
-                grace: Duration::from_secs(5),
+                grace: plain.grace(),
                 fields: fields.clone(),
                 ..Job::default()
             };
-            let outcome = self.step(&mut run, &index.to_string(), job, None).await;
+            let outcome = self.step(&run, &index.to_string(), job, &Scope::of(&plain)).await;
             // The shutdown may kill the very command that asked for it.
             let killed = outcome
                 .as_ref()

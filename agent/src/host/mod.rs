@@ -80,13 +80,15 @@ pub struct LinuxHost {
     images: Store,
     /// What each tag stood for when its package was prepared.
     fetched: Mutex<HashMap<Source, Image>>,
-    runner: Vec<u8>,
+    /// The program as it came in the pod's image.
+    runner: PathBuf,
     runner_installed: OnceCell<()>,
+    idle: runner::Idle,
     has_systemd: bool,
 }
 
 impl LinuxHost {
-    pub fn new(settings: Settings, runner: Vec<u8>) -> Self {
+    pub fn new(settings: Settings, runner: PathBuf) -> Self {
         let home = settings.copy_dir_root.join(".nodewright");
         let mirrors = settings.registry_mirrors.clone();
         Self {
@@ -96,6 +98,7 @@ impl LinuxHost {
             fetched: Mutex::default(),
             runner,
             runner_installed: OnceCell::new(),
+            idle: runner::Idle::default(),
             has_systemd: Path::new("/run/systemd/system").is_dir(),
         }
     }

@@ -25,6 +25,7 @@ use super::{
     folder, logs,
     manifest::{Manifest, Step},
     remove_tree,
+    runner::Scope,
     step::{Run, judge},
 };
 use crate::{
@@ -38,6 +39,10 @@ const WANTS_REBOOT: i32 = 100;
 impl LinuxHost {
     /// Finds every fault that can be found without touching the host, so that no node is drained in vain.
     pub(super) async fn prepare(&self, job: &Job, values: &Values) -> Result<(), Failure> {
+        tokio::join!(self.examine(job, values), self.warm_up(Scope::of(job.record.spec()))).0
+    }
+
+    async fn examine(&self, job: &Job, values: &Values) -> Result<(), Failure> {
         let spec = job.record.spec();
         env::resolve(&spec.env, values, &self.settings.host_ip)?;
         let Some(source) = source(job) else { return Ok(()) };
@@ -201,9 +206,6 @@ impl<'a> Attempt<'a> {
         if is_idle(job, step) {
             return Ok(());
         }
-        let checks = self.manifest.steps(&format!("{}-check", stage.as_str()));
-        let steps = if check { &[] } else { self.manifest.steps(stage.as_str()) };
-        self.run.is_followed = steps.iter().chain(checks).skip(index + 1).any(|later| !is_idle(job, later));
         let env = self.variables(stage, step);
         let mut arguments = Vec::new();
         for argument in &step.arguments {
@@ -239,7 +241,7 @@ impl<'a> Attempt<'a> {
             fields,
             ..Default::default()
         };
-        let outcome = self.host.step(&mut self.run, &id, runner_job, spec.resources.as_ref()).await?;
+        let outcome = self.host.step(&self.run, &id, runner_job, &Scope::of(spec)).await?;
         self.time_left = self.time_left.map(|left| left.saturating_sub(outcome.elapsed));
         if check && job.record.is_reboot_probe() && outcome.exit == Exit::Code(WANTS_REBOOT) {
             self.outcome.wants_reboot = true;

@@ -2,33 +2,25 @@
 
 use std::{
     fs::{self, File},
-    io::{self, Read, Seek, Write},
-    path::{Path, PathBuf},
+    path::PathBuf,
 };
 
-use nodewright_api::{
-    protocol::{Failure, FailureReason},
-    spec::Resources,
-};
+use nodewright_api::protocol::{Failure, FailureReason};
 use nodewright_runner::{Exit, Job, Outcome};
 
-use super::{LinuxHost, blocking, entries, io_failure, runner::Runner};
+use super::{LinuxHost, blocking, entries, io_failure, runner::Scope};
 
-/// A step that has taken the host down this often in one attempt fails it. Its lock file's length is the count.
+/// A step that has taken the host down this often in one attempt fails it.
 const STARTS: u64 = 2;
 
 /// The folder in which one attempt's steps leave their results.
 pub struct Run {
     folder: PathBuf,
-    /// Another step comes after the one that is about to run.
-    pub is_followed: bool,
-    /// That step's runner. Starting a scope takes longer than many a step, so it starts beside the one before.
-    next: Option<Runner>,
 }
 
 impl Run {
     pub fn new(folder: PathBuf) -> Self {
-        Self { folder, is_followed: false, next: None }
+        Self { folder }
     }
 
     fn result_file(&self, step: &str) -> PathBuf {
@@ -36,7 +28,7 @@ impl Run {
     }
 
     pub fn has_recorded(&self, step: &str) -> bool {
-        recorded(&self.result_file(step)).is_some()
+        Outcome::read(&self.result_file(step)).is_some()
     }
 
     /// Waits for any step that an earlier agent started. True if one was ever started.
@@ -53,56 +45,36 @@ impl Run {
     }
 }
 
-fn recorded(result_file: &Path) -> Option<Outcome> {
-    serde_json::from_slice(&fs::read(result_file).ok()?).ok()
-}
-
 impl LinuxHost {
     /// The outcome of the step called `id` in this run: as it was recorded, or else from running it now.
-    pub(super) async fn step(
-        &self,
-        run: &mut Run,
-        id: &str,
-        mut job: Job,
-        limits: Option<&Resources>,
-    ) -> Result<Outcome, Failure> {
-        job.result_file = run.result_file(id);
-        if let Some(outcome) = recorded(&job.result_file) {
+    pub(super) async fn step(&self, run: &Run, id: &str, mut job: Job, scope: &Scope) -> Result<Outcome, Failure> {
+        (job.result_file, job.lock_file) = (run.result_file(id), run.folder.join(format!("{id}.lock")));
+        if let Some(outcome) = Outcome::read(&job.result_file) {
             return Ok(outcome);
         }
-        let program = self.install_runner().await?;
-        let lock_file = run.folder.join(format!("{id}.lock"));
-        let failed = |error: io::Error| io_failure(&format!("start {}", job.fields.step), &error);
         let lost = |what: &str| Failure::new(FailureReason::StepLost, format!("{} {what}", job.fields.step));
-        let starts = fs::metadata(&lock_file).map_or(0, |lock| lock.len());
-        if starts >= STARTS {
+        let starts = || {
+            let lock = File::options().append(true).create(true).open(&job.lock_file).and_then(|it| it.metadata());
+            lock.map(|lock| lock.len()).map_err(|error| io_failure(&format!("start {}", job.fields.step), &error))
+        };
+        let earlier = starts()?;
+        if earlier >= STARTS {
             return Err(lost(&format!("was started {STARTS} times, and the host or its runner died each time")));
         }
 
-        let launch = || self.launch(&program, &run.folder, &job, limits).map_err(failed);
-        // The step before may have killed it.
-        let waiting = run.next.take_if(Runner::is_alive);
-        let Runner { mut input, lock, mut complaints, .. } = waiting.map_or_else(launch, Ok)?;
-        run.next = run.is_followed.then(launch).transpose()?;
-        File::options().write(true).open(&lock).and_then(|lock| lock.set_len(starts + 1)).map_err(failed)?;
-        lock.persist(&lock_file).map_err(|it| failed(it.error))?;
-        let json = serde_json::to_vec(&job).map_err(|error| failed(error.into()))?;
-        blocking("wait for a step", move || {
-            // A runner that has died says why among its complaints.
-            input.write_all(&json).ok();
-            drop(input);
-            File::open(lock_file)?.lock()
-        })
-        .await?;
-
-        recorded(&job.result_file).ok_or_else(|| {
-            let mut text = String::new();
-            complaints.rewind().and_then(|()| complaints.take(512).read_to_string(&mut text)).ok();
-            match text.trim() {
-                "" => lost("has no result: its runner was killed, perhaps for lack of memory"),
-                text if text.contains("No space left") => Failure::new(FailureReason::DiskFull, text),
-                text => lost(&format!("has no result: {text}")),
-            }
+        let mut after = Err(String::new());
+        if let Some(waiting) = self.idle.take(scope) {
+            after = waiting.run(&job).await;
+        }
+        // None was waiting, or it had been killed.
+        if after.is_err() && starts()? == earlier {
+            after = self.launch(scope).await?.run(&job).await;
+        }
+        let complaints = after.map(|runner| self.idle.put(runner)).err().unwrap_or_default();
+        Outcome::read(&job.result_file).ok_or_else(|| match complaints.trim() {
+            "" => lost("has no result: its runner was killed, perhaps for lack of memory"),
+            text if text.contains("No space left") => Failure::new(FailureReason::DiskFull, text),
+            text => lost(&format!("has no result: {text}")),
         })
     }
 }

@@ -20,7 +20,7 @@ impl Planner {
             }
         }
         report.unsettled = resource.packages.values().any(|record| record.disturbed);
-        round.report.resources.insert(assignment.name.clone(), report);
+        round.report.resources.insert(assignment.name.clone(), report.into());
     }
 
     /// The goal has not been taken on yet. Unless that is failing, the report goes on speaking of the last one.
@@ -37,7 +37,7 @@ impl Planner {
                 packages: [("(revision)".to_owned(), package.into())].into(),
                 ..ResourceReport::default()
             };
-            round.report.resources.insert(assignment.name.clone(), report);
+            round.report.resources.insert(assignment.name.clone(), report.into());
         }
         Progress::Pending
     }
@@ -54,7 +54,7 @@ impl Planner {
                 .report
                 .resources
                 .entry(name.clone())
-                .or_insert_with(|| describe(resource, &resource.packages, progress));
+                .or_insert_with(|| describe(resource, &resource.packages, progress).into());
         }
     }
 }

@@ -38,8 +38,9 @@ pub struct Report {
     /// The last few, oldest first.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reboots: Vec<Reboot>,
-    /// By name; also those that the host has records of but is no longer granted.
-    pub resources: BTreeMap<String, ResourceReport>,
+    /// By name; also those that the host has records of but is no longer granted. Boxed, since a map sets aside room
+    /// for eleven, and the controller holds one for each node.
+    pub resources: BTreeMap<String, Box<ResourceReport>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -65,7 +66,6 @@ pub struct ResourceReport {
     /// The last `verify` of the grant that the checks have run for.
     #[serde(default, skip_serializing_if = "is_default")]
     pub verified: Option<u64>,
-    /// Boxed, since a map sets aside room for eleven, and the controller holds one for each resource of each node.
     pub packages: BTreeMap<String, Box<PackageReport>>,
 }
 
@@ -224,7 +224,7 @@ impl ResourceReport {
 
 impl Report {
     pub fn resource(&self, name: &str, uid: &ResourceUid) -> Option<&ResourceReport> {
-        self.resources.get(name).filter(|resource| resource.uid == *uid)
+        self.resources.get(name).map(Box::as_ref).filter(|resource| resource.uid == *uid)
     }
 
     pub fn is_working(&self) -> bool {
@@ -244,7 +244,7 @@ impl Report {
     pub fn to_lease(&self, node: &str, now: Timestamp) -> Lease {
         let mut lease =
             super::lease(super::report_name(node), "report", Some((node, &self.node_uid)), &self.clone().capped());
-        let worst = self.resources.values().map(ResourceReport::state).max().unwrap_or(State::Complete);
+        let worst = self.resources.values().map(|it| it.state()).max().unwrap_or(State::Complete);
         lease.labels_mut().insert(keys::STATUS.into(), worst.as_str().into());
         lease.spec = Some(LeaseSpec {
             holder_identity: Some(node.into()),
@@ -290,7 +290,7 @@ mod tests {
         let package = PackageReport { state: State::Erroring, failure: Some(failure), ..Default::default() };
         let packages = (0..128).map(|n| (format!("p{n}"), package.clone().into())).collect();
         let resource = ResourceReport { packages, progress: Progress::Failed, ..Default::default() };
-        let resources = (0..5).map(|n| (format!("r{n}"), resource.clone())).collect();
+        let resources = (0..5).map(|n| (format!("r{n}"), resource.clone().into())).collect();
         let lease = Report { resources, ..Default::default() }.to_lease("node", Timestamp::UNIX_EPOCH);
         assert!(lease.annotations()[super::super::PAYLOAD].len() <= SIZE_LIMIT);
         let read: Report = super::super::payload(&lease).unwrap();

@@ -4,7 +4,7 @@ use nodewright_api::{
     id::RevisionId,
     keys,
     ledger::Mark,
-    protocol::{Assignment, Goal, Progress, Purpose, ResourceReport, Rollout},
+    protocol::{Assignment, Goal, Progress, Purpose, Report, ResourceReport, Rollout, Scope},
     spec::{DriftAction, Effect, Sequencing, Taint},
     status::State,
 };
@@ -30,6 +30,8 @@ pub(super) struct Lane<'a> {
     pub said: Option<&'a ResourceReport>,
     /// The agent has completed the due revision.
     pub finished: bool,
+    /// It had, before a reboot of ours from which it has yet to report. Only status goes by this.
+    pub presumed: bool,
     /// The node has nothing to interrupt, and is outside this resource's budget.
     pub exempt: bool,
     /// What keeps it from starting, other than earlier resources and the lack of a slot.
@@ -80,7 +82,8 @@ impl<'a> Pass<'a> {
         let mut unseen = false;
         for resource in &self.facts.catalog.resources {
             if resource.selects(self.facts.node) {
-                let behind = lanes.iter().find(|lane| !lane.is_done()).map(|lane| lane.resource.name.as_str());
+                let behind =
+                    lanes.iter().find(|lane| !lane.is_done() && !lane.presumed).map(|lane| lane.resource.name.as_str());
                 let mut lane = self.lane(resource, behind, barrier);
                 if let Some(assignment) = &mut lane.assignment {
                     assignment.hold |= unseen;
@@ -117,8 +120,18 @@ impl<'a> Pass<'a> {
         let had = self.grant.and_then(|grant| grant.assignment(&resource.uid));
         let said = self.report.and_then(|report| report.resource(&resource.name, &resource.uid));
         let (due, exempt) = self.due(resource, had, said);
-        let mut lane =
-            Lane { resource, due, assignment: None, said, finished: false, exempt, obstacle: None, behind, soak: None };
+        let mut lane = Lane {
+            resource,
+            due,
+            assignment: None,
+            said,
+            finished: false,
+            presumed: false,
+            exempt,
+            obstacle: None,
+            behind,
+            soak: None,
+        };
 
         // Where the node is: by its grant, or if that was lost, by its own word.
         let known =
@@ -146,8 +159,10 @@ impl<'a> Pass<'a> {
             let bare = said.is_none_or(|said| said.packages.is_empty() && said.progress == Progress::Complete);
             next.as_ref().is_some_and(is_empty) && at.as_ref().is_none_or(is_empty) && remedies.is_empty() && bare
         };
-        lane.finished =
-            needless || said.is_some_and(|it| Some(&it.goal) == next.as_ref() && it.progress == Progress::Complete);
+        let is_finished = |it: &ResourceReport| Some(&it.goal) == next.as_ref() && it.progress == Progress::Complete;
+        lane.finished = needless || said.is_some_and(is_finished);
+        let last_word = self.report_before_our_reboot().and_then(|it| it.resource(&resource.name, &resource.uid));
+        lane.presumed = !lane.finished && !resource.deleting && last_word.is_some_and(is_finished);
 
         let under_way = had.is_some_and(|had| !had.hold && Some(&had.goal) == next.as_ref())
             && behind.is_none()
@@ -179,6 +194,15 @@ impl<'a> Pass<'a> {
             self.soak(&mut lane);
         }
         lane
+    }
+
+    /// Without it, a reboot for one resource would make every other `unknown` until the agent is back.
+    fn report_before_our_reboot(&self) -> Option<&'a Report> {
+        let permit = self.old.cycle.as_ref()?.permit.as_ref().filter(|it| it.scope == Scope::Reboot)?;
+        let report = self.facts.report?.ok().filter(|it| it.node_uid == self.facts.node.uid)?;
+        let stands =
+            self.report.is_none() && report.boot_id == permit.boot_id && !self.facts.settings.reapply_on_reboot;
+        stands.then_some(report)
     }
 
     /// Gated, and never yet open to workloads.

@@ -47,8 +47,8 @@ impl Pass<'_> {
         if resource.deleting && lane.finished {
             return Verdict::complete();
         }
-        let overrides =
-            |it: &&Verdict| !lane.finished || resource.disabled || node.is_ignored() || it.reason == "Retiring";
+        let finished = lane.finished || lane.presumed;
+        let overrides = |it: &&Verdict| !finished || resource.disabled || node.is_ignored() || it.reason == "Retiring";
         let turn = self.turn.clone().filter(|_| lane.behind.is_none());
         match (lane.obstacle.as_ref().filter(overrides), &turn) {
             (Some(_), Some(turn)) if self.is_retiring() => {
@@ -60,7 +60,7 @@ impl Pass<'_> {
         if let Some(soak) = &lane.soak {
             return soak.clone();
         }
-        if lane.finished {
+        if finished {
             let held = self.wanted.ledger.cycle.as_ref().is_some_and(|cycle| cycle.purpose.is_for(&resource.uid));
             return match () {
                 () if held => Verdict::new(State::InProgress, "Disrupting", "finished, and about to be given back"),

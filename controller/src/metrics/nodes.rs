@@ -51,7 +51,7 @@ fn gated_since(fleet: &Fleet, node: &NodeView) -> Timestamp {
     unfinished.map(|(_, since)| *since).min().unwrap_or(fleet.now)
 }
 
-/// Kubernetes answers a cordon with a taint, and dates that one.
+/// The cordon has no date, but the taint that mirrors it has.
 fn handed_off_since(node: &NodeView, now: Timestamp) -> Option<Timestamp> {
     let echo = node.taints.iter().find(|(taint, _)| taint.key == keys::UNSCHEDULABLE);
     node.ledger()?.claims.contains_key(&Claim::HandOff).then(|| echo.and_then(|(_, added)| *added).unwrap_or(now))

@@ -3,6 +3,7 @@
 mod admit;
 mod cache;
 mod events;
+mod labels;
 mod node;
 mod pods;
 mod publish;
@@ -28,7 +29,7 @@ use kube::{
 };
 use kube_lease_manager::LeaseManagerBuilder;
 use nodewright_api::{keys, protocol::LEADER_LEASE, time};
-use nodewright_service::{Persistence, Service};
+use nodewright_service::{Persistence, Retry, Service};
 use tokio::sync::{Notify, Semaphore};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::{info, warn};
@@ -75,16 +76,16 @@ async fn stand(
     let election = election.build().await?;
     service.ready.cancel();
     service.stop.run_until_cancelled(await_handover(Api::default_namespaced(client.clone()), &identity)).await;
+    let polite = nodewright_service::client(config.clone(), Persistence::Polite)?;
     let (mut leading, election) = election.watch().await;
 
     let (sighted, mut rivals) = tokio::sync::watch::channel(None);
-    let polite = nodewright_service::client(config.clone(), Persistence::Polite)?;
-    let _look_out = AbortOnDropHandle::new(tokio::spawn(rival::look_out(polite, sighted)));
+    let _look_out = AbortOnDropHandle::new(tokio::spawn(rival::look_out(polite.clone(), sighted)));
 
     let terms = async {
         loop {
             leading.wait_for(|leading| *leading).await?;
-            let world = Arc::new(World::new(&config, &identity, settings.clone())?);
+            let world = Arc::new(World::new(polite.clone(), &config, &identity, settings.clone())?);
             scraper.follow(&world);
             let _end_of_term = world.term.clone().drop_guard();
             tokio::select! {
@@ -127,8 +128,7 @@ struct World {
     cache: Mutex<Cache>,
     requests: Semaphore,
     reconcilers: Semaphore,
-    /// Each node whose labels wait holds a clone.
-    stale_labels: Arc<()>,
+    label_queue: labels::Queue,
     last_read: tokio::sync::Mutex<Option<resources::Read>>,
     resources_changed: Notify,
     admission_due: Notify,
@@ -137,8 +137,7 @@ struct World {
 }
 
 impl World {
-    fn new(config: &Config, identity: &str, settings: Settings) -> anyhow::Result<Self> {
-        let client = nodewright_service::client(config.clone(), Persistence::Polite)?;
+    fn new(client: Client, config: &Config, identity: &str, settings: Settings) -> anyhow::Result<Self> {
         let mut blunt = config.clone();
         blunt.default_retry = false;
         Ok(Self {
@@ -150,7 +149,7 @@ impl World {
             cache: Mutex::default(),
             requests: Semaphore::new(CONCURRENT_REQUESTS),
             reconcilers: Semaphore::new(CONCURRENT_NODES),
-            stale_labels: Arc::default(),
+            label_queue: labels::Queue::default(),
             last_read: tokio::sync::Mutex::default(),
             resources_changed: Notify::new(),
             admission_due: Notify::new(),
@@ -203,18 +202,6 @@ fn patch_params() -> PatchParams {
 /// Whether a write failed only because its object is not as we had read it.
 fn is_outdated(error: &kube::Error) -> bool {
     matches!(error, kube::Error::Api(status) if [404, 409].contains(&status.code))
-}
-
-/// Counts failures in a row, and says how long to wait after each: longer each time, and with jitter.
-#[derive(Default)]
-struct Retry(u32);
-
-impl Retry {
-    fn after(&mut self, what: &str, error: &dyn std::fmt::Display) -> Duration {
-        warn!("{what}: {error:#}");
-        self.0 = self.0.saturating_add(1);
-        time::backoff(Duration::from_millis(100), self.0, Duration::from_secs(20)).mul_f64(0.5 + fastrand::f64())
-    }
 }
 
 /// Waits to be notified, or for the time to pass.

@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use futures::future::OptionFuture;
@@ -15,7 +15,6 @@ use kube::{
 use nodewright_api::{
     claims,
     id::{NodeUid, RevisionId},
-    keys,
     node::{NodeView, ViewedNode},
     protocol::{self, Grant, Report, Slots, Unreadable},
     spec::Effect,
@@ -27,7 +26,7 @@ use tokio::sync::Notify;
 use super::{
     Retry, World,
     cache::{Cache, Stored},
-    events, is_outdated, notified, patch_params,
+    events, is_outdated, labels, notified, patch_params,
     pods::{Certainty, Pods},
     post_params,
     watch::Change,
@@ -40,10 +39,6 @@ use crate::{
     standing::Verdict,
 };
 
-/// A passing state that is over sooner than this never reaches the Node's labels.
-const LABEL_DELAY: Duration = Duration::from_secs(2);
-/// When a whole fleet is under way each node takes longer, and a label would cost as much as its gate's opening.
-const LABEL_DELAY_PER_NODE: Duration = Duration::from_millis(20);
 /// Writes in a row before the node has to tell the tally how it stands, however much it is still changing.
 const ROUNDS: usize = 32;
 
@@ -66,8 +61,7 @@ struct Reconciler {
     pods: Option<Box<Pods>>,
     /// Places in rollouts that were drawn for a grant that is not yet written.
     places: BTreeMap<RevisionId, u64>,
-    /// Since when a label has waited, and a share in the count of such nodes.
-    stale_labels: Option<(Timestamp, Arc<()>)>,
+    stale_labels: Option<labels::Place>,
     /// `None` until the first decision.
     remarks: Option<BTreeSet<Event>>,
 }
@@ -137,9 +131,9 @@ impl Reconciler {
     /// Writes until the node is as it should be. Returns when to look again.
     async fn settle(&mut self) -> kube::Result<Option<Timestamp>> {
         for round in 1.. {
-            let Some(mut snapshot) = self.snapshot() else { break };
+            let Some(snapshot) = self.snapshot() else { break };
             let mut decision = self.decide(&snapshot, self.pods.as_deref().and_then(Pods::cached).as_deref());
-            match self.carry_out(&mut snapshot, &mut decision).await {
+            match self.carry_out(&snapshot, &mut decision).await {
                 Ok(Written::Something) if round < ROUNDS => {}
                 Ok(Written::Nothing) => {
                     self.publish(&snapshot, &mut decision);
@@ -162,7 +156,7 @@ impl Reconciler {
         Ok(None)
     }
 
-    async fn carry_out(&mut self, snapshot: &mut Snapshot, decision: &mut Decision) -> kube::Result<Written> {
+    async fn carry_out(&mut self, snapshot: &Snapshot, decision: &mut Decision) -> kube::Result<Written> {
         let world = self.world.clone();
         if decision.effects.needs_pods && !decision.effects.needs_fresh_pods {
             let pods = self.pods.get_or_insert_default();
@@ -177,11 +171,6 @@ impl Reconciler {
                 decision.effects.needs_fresh_catalog.then(|| world.is_fresh(&snapshot.catalog, snapshot.taken));
             let listed =
                 tokio::join!(pods.list(&world, &self.name, Certainty::Consistent), OptionFuture::from(catalog)).0?;
-            // A consistent list can take 100 ms, and a conflict would cost another.
-            let newer = world.cache().nodes.get(&self.name).map(|entry| entry.view.clone());
-            if let Some(newer) = newer.filter(|newer| only_echoes_cordon(&snapshot.node, newer)) {
-                snapshot.node = newer;
-            }
             *decision = self.decide(snapshot, Some(&listed));
         }
         if decision.effects.needs_fresh_catalog && !world.is_fresh(&snapshot.catalog, snapshot.taken).await? {
@@ -223,38 +212,21 @@ impl Reconciler {
         Ok(Written::Nothing)
     }
 
-    /// Whether to write the Node now. A change that only says "under way" waits, as it is usually overtaken.
+    /// Whether to write the Node now.
     fn is_due(&mut self, node: &NodeView, next: &NodeView) -> bool {
-        let state = |node: &NodeView, key: &str| node.states.get(key).cloned().unwrap_or_default();
-        let passing = |key: &String| {
-            let (old, new) = (state(node, key), state(next, key));
-            old == new
-                // Its host is rebooting.
-                || (new == State::Unknown.as_str() && node.ledger().is_some_and(|ledger| ledger.cycle.is_some()))
-                || (old != State::Complete.as_str()
-                    && [State::InProgress, State::Waiting, State::Blocked].iter().any(|it| it.as_str() == new))
-        };
-        let ledger = |node: &NodeView| nodewright_api::ledger::Ledger {
-            released: None,
-            ..node.ledger().cloned().unwrap_or_default()
-        };
-        let rest = NodeView { states: node.states.clone(), ledger: node.ledger.clone(), ..next.clone() };
-        let mut labels = node.states.keys().chain(next.states.keys());
-        let can_wait = next != node && rest == *node && ledger(node) == ledger(next) && labels.all(passing);
-        let now = Timestamp::now();
-        let stale = self.stale_labels.take();
-        self.stale_labels = can_wait.then(|| stale.unwrap_or_else(|| (now, self.world.stale_labels.clone())));
+        let (now, place) = (Timestamp::now(), self.stale_labels.take());
+        self.stale_labels =
+            labels::can_wait(node, next).then(|| place.unwrap_or_else(|| self.world.label_queue.join(now)));
         next != node && self.labels_due().is_none_or(|due| due <= now)
     }
 
     fn labels_due(&self) -> Option<Timestamp> {
-        let (since, waiting) = self.stale_labels.as_ref()?;
-        Some(time::after(*since, LABEL_DELAY + LABEL_DELAY_PER_NODE * Arc::strong_count(waiting) as u32))
+        self.stale_labels.as_ref().map(labels::Place::due)
     }
 
     async fn write_node(&mut self, node: &NodeView, decision: &mut Decision) -> kube::Result<()> {
         let (world, api) = (self.world.clone(), Api::<ViewedNode>::all(self.world.client.clone()));
-        let patch = Patch::Merge(claims::patch(node, &decision.node));
+        let patch = Patch::Merge(claims::patch(node, &decision.node, Timestamp::now()));
         let current = match world.request(api.patch(&self.name, &patch_params(), &patch)).await {
             Ok(written) => {
                 self.stale_labels = None;
@@ -325,14 +297,6 @@ impl Reconciler {
     fn reference(&self) -> ObjectReference {
         events::reference("Node", None, &self.name, self.uid.as_str())
     }
-}
-
-/// Whether the one change is the taint with which Kubernetes answers a new cordon. No pod can have landed meanwhile:
-/// lifting the cordon and putting it back would have changed its manager too.
-fn only_echoes_cordon(old: &NodeView, new: &NodeView) -> bool {
-    let mut rest = NodeView { version: old.version.clone(), ..new.clone() };
-    rest.taints.retain(|(taint, _)| taint.key != keys::UNSCHEDULABLE);
-    old.cordoned && rest.taints != new.taints && rest == *old
 }
 
 enum Written {

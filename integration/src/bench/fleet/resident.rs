@@ -30,7 +30,8 @@ pub fn run(lab: &Lab, fleet: &Fleet) -> Result<()> {
     }
     reconnect(lab, names.len())?;
     add_pods(lab, &names);
-    restart(lab, &names[0], names.len())
+    // The last that a list brings.
+    restart(lab, &names[names.len() - 1], names.len())
 }
 
 fn blocked(lab: &Lab, names: &[String]) {
@@ -57,13 +58,17 @@ fn at_rest(lab: &Lab, state: &str) {
 /// A person asks one node to run its package again: a grant, a report, Node writes and statuses follow.
 fn one_event(lab: &Lab, names: &[String]) -> Result<()> {
     let controller = Process::controller().context("no controller runs")?;
+    // Meanwhile other nodes renew their reports, which are events of their own.
+    let before = controller.cpu();
+    std::thread::sleep(BETWEEN_EVENTS * EVENTS);
+    let background = controller.cpu() - before;
     let before = controller.cpu();
     for name in names.iter().cycle().take(EVENTS as usize) {
         let rerun = json!({"bench": {"id": fastrand::u64(..).to_string()}});
         lab.annotate(name, "nodewright.nvidia.com/rerun", &rerun.to_string());
         std::thread::sleep(BETWEEN_EVENTS);
     }
-    let each = (controller.cpu() - before) / EVENTS;
+    let each = (controller.cpu() - before).saturating_sub(background) / EVENTS;
     println!("  one node's rerun          {:6.2} ms of the controller's CPU", each.as_secs_f64() * 1000.0);
     Ok(())
 }
