@@ -4,8 +4,8 @@
 //!
 //! [`push`] is the other direction, for the plugin and the lab.
 //!
-//! To fetch, the registry protocol is spoken directly, with `oci-client` parsing only image names: containerd's settings
-//! need client certificates, extra headers and API roots other than `/v2`, which that client cannot express.
+//! To fetch, the registry protocol is spoken directly: containerd's settings need client certificates, extra headers and
+//! API roots other than `/v2`, which `oci-client` cannot express.
 
 mod containerd;
 mod credentials;
@@ -16,6 +16,7 @@ mod endpoint;
 mod error;
 mod layer;
 mod manifest;
+mod name;
 mod provider;
 pub mod push;
 mod registry;

@@ -4,7 +4,6 @@ mod challenge;
 
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
-use oci_client::Reference;
 use reqwest::{
     Response, StatusCode, Url,
     header::{self, HeaderMap, HeaderValue},
@@ -17,6 +16,7 @@ use crate::{
     digest::Digest,
     endpoint::{self, Endpoint},
     manifest,
+    name::Name,
     provider::{self, NodeLogins},
     transport::{Clients, Proxies},
 };
@@ -42,7 +42,7 @@ struct Session {
 }
 
 pub struct Repository<'a> {
-    reference: Reference,
+    name: Name,
     sessions: Vec<Session>,
     clients: &'a Clients,
     proxies: Proxies,
@@ -54,12 +54,12 @@ pub struct Repository<'a> {
 impl<'a> Repository<'a> {
     /// Reads the host's settings afresh, as containerd does for each pull: an earlier package may have changed them.
     pub async fn open(
-        reference: Reference,
+        name: Name,
         mirrors: &Arc<BTreeMap<String, Vec<String>>>,
         clients: &'a Clients,
         pull_secrets: &'a [Vec<u8>],
     ) -> Result<Self, Error> {
-        let (registry, mirrors) = (reference.registry().to_owned(), mirrors.clone());
+        let (registry, mirrors) = (name.registry.clone(), mirrors.clone());
         let read = tokio::task::spawn_blocking(move || {
             let daemon = Daemon::find("containerd");
             let path = daemon.flag("--config").or(daemon.flag("-c")).unwrap_or("/etc/containerd/config.toml");
@@ -72,7 +72,7 @@ impl<'a> Repository<'a> {
         let (endpoints, proxies, containerd) = read.await??;
         let session = |endpoint| Session { endpoint, authorization: None, unreachable: None };
         let sessions = endpoints.into_iter().map(session).collect();
-        Ok(Self { reference, sessions, clients, proxies, containerd, pull_secrets, node_logins: Default::default() })
+        Ok(Self { name, sessions, clients, proxies, containerd, pull_secrets, node_logins: Default::default() })
     }
 
     /// A manifest or an image config, checked against the digest that it was asked by.
@@ -132,7 +132,7 @@ impl<'a> Repository<'a> {
         // Providers are slow and may call a cloud, so they are asked only once the pull secrets have failed.
         for from_node in [false, true] {
             let logins: Vec<_> = if from_node {
-                let image = self.image(self.reference.registry());
+                let image = self.image(&self.name.registry);
                 let node = self.node_logins.get_or_init(|| provider::node_logins(&image)).await;
                 problems.extend(node.problems.iter().cloned());
                 node.logins.iter().cloned().map(Some).chain([None]).collect()
@@ -161,12 +161,12 @@ impl<'a> Repository<'a> {
     }
 
     fn image(&self, host: &str) -> String {
-        format!("{host}/{}", self.reference.repository())
+        format!("{host}/{}", self.name.repository)
     }
 
     /// As with containerd, a mirror is offered the image's logins too.
     fn given_logins(&self, endpoint: &Endpoint, problems: &mut Vec<String>) -> Vec<Login> {
-        let images = [self.image(&endpoint.host()), self.image(self.reference.registry())];
+        let images = [self.image(&endpoint.host()), self.image(&self.name.registry)];
         let mut logins = Vec::new();
         for (index, secret) in self.pull_secrets.iter().enumerate() {
             match Keyring::parse(secret) {
@@ -185,7 +185,7 @@ impl<'a> Repository<'a> {
         login: Option<&Login>,
     ) -> Result<Option<HeaderValue>, Error> {
         let client = async |url: Url| self.clients.get(&url, &endpoint.tls, &self.proxies).await;
-        challenge.answer(login, &endpoint.root, self.reference.repository(), client).await
+        challenge.answer(login, &endpoint.root, &self.name.repository, client).await
     }
 
     fn url(&self, endpoint: &Endpoint, object: Object<'_>) -> Url {
@@ -195,9 +195,9 @@ impl<'a> Repository<'a> {
             Object::Blob(digest) => format!("blobs/{digest}"),
         };
         let mut url = endpoint.root.clone();
-        url.set_path(&format!("{}/{}/{tail}", endpoint.root.path().trim_end_matches('/'), self.reference.repository()));
+        url.set_path(&format!("{}/{}/{tail}", endpoint.root.path().trim_end_matches('/'), self.name.repository));
         // Tells a mirror which registry it stands in for.
-        let registry = self.reference.registry();
+        let registry = self.name.registry.as_str();
         if endpoint.host() != registry && endpoint.host() != "registry-1.docker.io" {
             url.query_pairs_mut().append_pair("ns", registry);
         }

@@ -8,7 +8,6 @@ use std::{
     sync::{Arc, Mutex, PoisonError, Weak},
 };
 
-use oci_client::Reference;
 use tokio::task::spawn_blocking;
 
 use crate::{
@@ -17,6 +16,7 @@ use crate::{
     download,
     layer::Unpacker,
     manifest::{self, Layer},
+    name::{self, Name},
     registry::{Object, Repository},
     transport::Clients,
     tree,
@@ -67,11 +67,12 @@ impl Store {
     /// Concurrent calls for one digest share the work, and a cached digest needs no network.
     pub async fn fetch(&self, source: &Source, pull_secrets: &[Vec<u8>]) -> Result<Image, Error> {
         // A tag cannot hold the `+` of a version's build metadata; publishers write `_`, as Helm does.
+        let tag = source.tag.replace('+', "_");
         let name = match &source.digest {
             Some(digest) => format!("{}@{digest}", source.repository),
-            None => format!("{}:{}", source.repository, source.tag.replace('+', "_")),
+            None => format!("{}:{tag}", source.repository),
         };
-        self.fetch_named(&name, pull_secrets).await.map_err(|error| {
+        self.fetch_tagged(source, &tag, pull_secrets).await.map_err(|error| {
             if error.kind == ErrorKind::Unreachable {
                 self.clients.forget();
             }
@@ -79,21 +80,21 @@ impl Store {
         })
     }
 
-    async fn fetch_named(&self, name: &str, pull_secrets: &[Vec<u8>]) -> Result<Image, Error> {
-        let reference: Reference =
-            name.parse().map_err(|error| Error::invalid(format!("not an image name: {error}")))?;
-        let pinned = reference.digest().map(Digest::parse).transpose()?;
+    async fn fetch_tagged(&self, source: &Source, tag: &str, pull_secrets: &[Vec<u8>]) -> Result<Image, Error> {
+        let name = Name::parse(&source.repository)?;
+        let pinned = source.digest.as_deref().map(Digest::parse).transpose()?;
         if let Some(digest) = &pinned {
             let _guard = self.lock(&digest.folder_name()).lock_owned().await;
             let image = self.image(digest);
             if image.dir.is_dir() {
                 return Ok(image);
             }
+        } else {
+            name::check_tag(tag)?;
         }
 
-        let tag = reference.tag().unwrap_or_default().to_owned();
-        let mut repository = Repository::open(reference, &self.mirrors, &self.clients, pull_secrets).await?;
-        let top = repository.document(pinned.as_ref().map_or(Object::Tag(&tag), Object::Manifest)).await?;
+        let mut repository = Repository::open(name, &self.mirrors, &self.clients, pull_secrets).await?;
+        let top = repository.document(pinned.as_ref().map_or(Object::Tag(tag), Object::Manifest)).await?;
         let digest = pinned.unwrap_or_else(|| Digest::of(&top));
         let _guard = self.lock(&digest.folder_name()).lock_owned().await;
         let image = self.image(&digest);

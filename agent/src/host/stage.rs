@@ -297,12 +297,7 @@ fn is_idle(job: &Job, step: &Step) -> bool {
 fn source(job: &Job) -> Option<Source> {
     let spec = job.record.spec();
     let Origin::Image(repository) = spec.origin() else { return None };
-    // A tag cannot hold the `+` of a version's build metadata; `_` stands for it, as in Helm's registries.
-    Some(Source {
-        repository: repository.into(),
-        tag: spec.version.replace('+', "_"),
-        digest: spec.container_sha.clone(),
-    })
+    Some(Source { repository: repository.into(), tag: spec.version.clone(), digest: spec.container_sha.clone() })
 }
 
 fn read_manifest(folder: &Path) -> Result<Manifest, Failure> {
