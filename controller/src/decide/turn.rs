@@ -54,11 +54,14 @@ impl<'a> Pass<'a> {
         if queues.is_some() && !admitted {
             self.turn.get_or_insert(Verdict::new(State::Waiting, "Queued", "waits for a slot in the budget"));
         }
+        let was_next = self.old.claims.contains_key(&Claim::Candidate);
         let next_in_line = match self.facts.nomination {
-            Nomination::Pending => self.old.claims.contains_key(&Claim::Candidate),
+            Nomination::Pending => was_next,
             nomination => nomination == Nomination::Next,
         };
-        if next_in_line && queues.is_some_and(|need| need.near) && self.wanted.ledger.cycle.is_none() {
+        // One that has been admitted, and is fetching its packages, is nearer still.
+        let preparing = was_next && admitted && self.seat.deferred.is_none();
+        if queues.is_some_and(|need| preparing || (next_in_line && need.near)) && self.wanted.ledger.cycle.is_none() {
             self.claim(Claim::Candidate, [Mark::Taint(candidate_taint())]);
         }
 

@@ -22,6 +22,8 @@ use crate::{admission::Nomination, catalog::Catalog, metrics::Durations, tally::
 #[derive(Default)]
 pub struct Cache {
     pub nodes: BTreeMap<String, NodeEntry>,
+    /// Until then `nodes` is only a part of the fleet.
+    pub nodes_listed: bool,
     /// By Lease name.
     pub grants: HashMap<String, Stored<Grant>>,
     pub reports: HashMap<String, Stored<Report>>,
@@ -123,7 +125,7 @@ impl Cache {
 
     /// The catalog, once every node has been decided on under it.
     pub fn settled_catalog(&self) -> Option<Arc<Catalog>> {
-        self.catalog.clone().filter(|_| self.undecided.is_empty())
+        self.catalog.clone().filter(|_| self.nodes_listed && self.undecided.is_empty())
     }
 
     /// Takes a later version of a Node that is known.

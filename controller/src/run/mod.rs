@@ -160,7 +160,7 @@ impl World {
 
     async fn lead(self: &Arc<Self>) -> anyhow::Result<()> {
         info!("leading");
-        // Nothing is decided until every kind has been listed whole.
+        // Nothing is decided on a part of the resources or of the Leases.
         self.watch_everything().await;
         self.cache().recover_orders();
         tokio::try_join!(self.keep_catalog(), self.keep_admitting(), self.keep_publishing()).map(drop)

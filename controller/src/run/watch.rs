@@ -61,12 +61,12 @@ where
 }
 
 impl World {
-    /// Returns once every kind has been listed.
+    /// Returns once every kind has been listed but the Nodes. They take longest, and each can be decided on by itself.
     pub(super) async fn watch_everything(self: &Arc<Self>) {
         let all = Config::default;
+        // Whole Nodes are large, so few are held at a time.
+        self.watch(Api::all(self.client.clone()), all().page_size(100), Self::take_node);
         let mut listed = vec![
-            // Whole Nodes are large, so few are held at a time.
-            self.watch(Api::all(self.client.clone()), all().page_size(100), Self::take_node),
             self.watch(self.at_home(), all(), |world, cache, change| world.take_lease(cache, change)),
             self.watch(self.at_home(), all().labels(keys::RESOURCE_UID), |world, cache, change| {
                 match change {
@@ -149,6 +149,7 @@ impl World {
             Change::Listed(names) => {
                 let gone: Vec<String> = cache.nodes.keys().filter(|name| !names.contains(*name)).cloned().collect();
                 gone.iter().for_each(|name| cache.remove_node(name));
+                cache.nodes_listed = true;
             }
         }
         self.admission_due.notify_one();
