@@ -12,6 +12,7 @@ use nodewright_api::{
     id::{NodeUid, RevisionId},
     node::NodeView,
     protocol::{self, GRANT_PREFIX, Grant, Report, SLOT_LEASE, Slots, Unreadable, ValueKind},
+    spec::{Effect, Sequencing},
     time::Timestamp,
 };
 use serde::de::DeserializeOwned;
@@ -73,17 +74,27 @@ impl<T> Default for Stored<T> {
     }
 }
 
+/// What has been learnt of one version of a Lease.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Presence {
+    Stored,
+    Deleted,
+    /// A list lacks it. That list may be older than our own write of it, which the watch will then bring again.
+    Unlisted,
+}
+
 impl<T: DeserializeOwned> Stored<T> {
     pub fn get(&self) -> Option<&T> {
         self.content.as_ref()?.as_deref().ok()
     }
 
     /// False if this is no news.
-    fn update(&mut self, lease: &Lease, exists: bool) -> bool {
-        let version = ordinal(lease.metadata.resource_version.as_deref());
+    fn update(&mut self, lease: &Lease, presence: Presence) -> bool {
+        let (version, exists) = (ordinal(lease.metadata.resource_version.as_deref()), presence == Presence::Stored);
         let news = version > self.version || (!exists && version == self.version && self.content.is_some());
         if news {
             let content = exists.then(|| protocol::payload(lease).map(Arc::new));
+            let version = version.saturating_sub((presence == Presence::Unlisted).into());
             *self = Self { version, uid: lease.uid(), content, seen: Timestamp::now() };
         }
         news
@@ -123,6 +134,13 @@ impl Cache {
         self.nodes.values().for_each(|entry| entry.wake.notify_one());
     }
 
+    /// Whether some node takes ordinary pods.
+    pub fn has_open_node(&self) -> bool {
+        let is_open =
+            |node: &NodeView| node.taints().all(|taint| taint.effect == Effect::PreferNoSchedule) && !node.cordoned;
+        self.nodes.values().any(|entry| entry.view.is_ready() && is_open(&entry.view))
+    }
+
     /// The catalog, once every node has been decided on under it.
     pub fn settled_catalog(&self) -> Option<Arc<Catalog>> {
         self.catalog.clone().filter(|_| self.nodes_listed && self.undecided.is_empty())
@@ -150,20 +168,20 @@ impl Cache {
     }
 
     /// True if it was news of the slot Lease.
-    pub fn update_lease(&mut self, lease: &Lease, exists: bool) -> bool {
+    pub fn update_lease(&mut self, lease: &Lease, presence: Presence) -> bool {
         let name = lease.name_any();
         if name == SLOT_LEASE {
-            return self.slot_lease.update(lease, exists) && self.take_slots();
+            return self.slot_lease.update(lease, presence) && self.take_slots();
         }
         let owner = lease.owner_references().first().map(|owner| owner.name.as_str());
         let node = protocol::reporter(&name).or_else(|| owner.or(name.strip_prefix(GRANT_PREFIX))).unwrap_or_default();
         // A deletion is remembered while its node lives, lest the late answer to a write bring the Lease back.
-        let forget = !exists && !self.nodes.contains_key(node);
+        let forget = presence != Presence::Stored && !self.nodes.contains_key(node);
         let news = match (name.starts_with(GRANT_PREFIX), protocol::reporter(&name)) {
             (true, _) if forget => self.grants.remove(&name).is_some(),
-            (true, _) => self.grants.entry(name.clone()).or_default().update(lease, exists),
+            (true, _) => self.grants.entry(name.clone()).or_default().update(lease, presence),
             (_, Some(_)) if forget => self.reports.remove(&name).is_some(),
-            (_, Some(_)) => self.update_report(name.clone(), lease, exists),
+            (_, Some(_)) => self.update_report(name.clone(), lease, presence),
             _ => false,
         };
         if news {
@@ -172,10 +190,10 @@ impl Cache {
         false
     }
 
-    fn update_report(&mut self, name: String, lease: &Lease, exists: bool) -> bool {
+    fn update_report(&mut self, name: String, lease: &Lease, presence: Presence) -> bool {
         let stored = self.reports.entry(name).or_default();
         let old = stored.clone();
-        let news = stored.update(lease, exists);
+        let news = stored.update(lease, presence);
         // The first list, which ends before there is a catalog, and a lost report written again hold only old times.
         if let (Some(catalog), Some(new)) = (&self.catalog, stored.get())
             && news
@@ -197,8 +215,7 @@ impl Cache {
         }
         for resource in self.catalog.iter().flat_map(|catalog| &catalog.resources) {
             let [old, new] = [&old, &new].map(|slots| slots.rollouts.get(&resource.uid).cloned().unwrap_or_default());
-            let is_read =
-                resource.spec.sequencing == nodewright_api::spec::Sequencing::All || resource.policy.is_some();
+            let is_read = resource.spec.sequencing == Sequencing::All || resource.policy.is_some();
             if is_read && (&old.revision, old.complete, &old.last_good) != (&new.revision, new.complete, &new.last_good)
             {
                 self.wake_all();
@@ -215,6 +232,25 @@ impl Cache {
         for (revision, next) in granted.chain(self.slots.rollouts.values().map(|it| (&it.revision, it.next_order))) {
             let order = self.orders.entry(revision.clone()).or_default();
             *order = next.max(*order);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lease_that_we_create_during_a_list_comes_back_and_a_deleted_one_does_not() {
+        let mut lease = Slots::default().to_lease();
+        lease.metadata.resource_version = Some("7".into());
+        for (loss, comes_back) in [(Presence::Unlisted, true), (Presence::Deleted, false)] {
+            let mut cache = Cache::default();
+            cache.update_lease(&lease, Presence::Stored);
+            cache.update_lease(&cache.slot_lease.ghost(SLOT_LEASE), loss);
+            assert!(cache.slot_lease.get().is_none());
+            cache.update_lease(&lease, Presence::Stored);
+            assert_eq!(cache.slot_lease.get().is_some(), comes_back);
         }
     }
 }

@@ -4,6 +4,7 @@ mod admit;
 mod cache;
 mod events;
 mod labels;
+mod leases;
 mod node;
 mod pods;
 mod publish;

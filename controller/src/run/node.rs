@@ -7,9 +7,9 @@ use std::{
 };
 
 use futures::future::OptionFuture;
-use k8s_openapi::api::{coordination::v1::Lease, core::v1::ObjectReference};
+use k8s_openapi::api::core::v1::ObjectReference;
 use kube::{
-    Api, ResourceExt,
+    Api,
     api::{DeleteParams, Patch, Preconditions},
 };
 use nodewright_api::{
@@ -17,7 +17,6 @@ use nodewright_api::{
     id::{NodeUid, RevisionId},
     node::{NodeView, ViewedNode},
     protocol::{self, Grant, Report, Slots, Unreadable},
-    spec::Effect,
     status::State,
     time::{self, Timestamp},
 };
@@ -25,11 +24,9 @@ use tokio::sync::Notify;
 
 use super::{
     Retry, World,
-    cache::{Cache, Stored},
+    cache::Stored,
     events, is_outdated, labels, notified, patch_params,
     pods::{Certainty, Pods},
-    post_params,
-    watch::Change,
 };
 use crate::{
     admission::Nomination,
@@ -304,30 +301,4 @@ enum Written {
     Nothing,
     /// The decision rests on a stale catalog.
     Refrained,
-}
-
-impl Cache {
-    /// Whether some node takes ordinary pods.
-    fn has_open_node(&self) -> bool {
-        let is_open =
-            |node: &NodeView| node.taints().all(|taint| taint.effect == Effect::PreferNoSchedule) && !node.cordoned;
-        self.nodes.values().any(|entry| entry.view.is_ready() && is_open(&entry.view))
-    }
-}
-
-impl World {
-    /// Creates or replaces a Lease. If another write came first, the cache learns of it, and that is no error.
-    pub(super) async fn write_lease(&self, lease: Lease) -> kube::Result<()> {
-        let (api, name, params) = (self.at_home::<Lease>(), lease.name_any(), post_params());
-        let written = match lease.metadata.resource_version {
-            Some(_) => self.request(api.replace(&name, &params, &lease)).await,
-            None => self.request(api.create(&params, &lease)).await,
-        };
-        let current = match written {
-            Err(error) if is_outdated(&error) => self.request(api.get_opt(&name)).await?,
-            written => Some(written?),
-        };
-        self.take_lease(&mut self.cache(), current.map_or(Change::Gone(lease), Change::Put));
-        Ok(())
-    }
 }

@@ -5,7 +5,6 @@ use std::{collections::HashSet, fmt::Debug, pin::pin, sync::Arc};
 use futures::StreamExt;
 use k8s_openapi::api::{
     apps::v1::ControllerRevision,
-    coordination::v1::Lease,
     core::v1::{ConfigMap, Secret},
 };
 use kube::{
@@ -19,7 +18,7 @@ use nodewright_api::{
     crd::{DeploymentPolicy, Group, NodeWright},
     keys,
     node::ViewedNode,
-    protocol::{SLOT_LEASE, ValueKind},
+    protocol::ValueKind,
 };
 use serde::de::DeserializeOwned;
 use tokio::sync::Notify;
@@ -154,25 +153,6 @@ impl World {
         }
         self.admission_due.notify_one();
         self.status_due.notify_one();
-    }
-
-    pub(super) fn take_lease(&self, cache: &mut Cache, change: Change<Lease>) {
-        let (leases, exists) = match change {
-            Change::Put(lease) => (vec![lease], true),
-            Change::Gone(lease) => (vec![lease], false),
-            Change::Listed(names) => {
-                let grants = cache.grants.iter().map(|(name, stored)| stored.ghost(name));
-                let reports = cache.reports.iter().map(|(name, stored)| stored.ghost(name));
-                let all = grants.chain(reports).chain([cache.slot_lease.ghost(SLOT_LEASE)]);
-                (all.filter(|lease| !names.contains(&lease.name_any())).collect(), false)
-            }
-        };
-        for lease in leases {
-            if cache.update_lease(&lease, exists) {
-                self.admission_due.notify_one();
-                self.status_due.notify_one();
-            }
-        }
     }
 }
 
