@@ -19,6 +19,8 @@ use crate::retry::jitter;
 const FIRST_WAIT: Duration = Duration::from_millis(500);
 const LONGEST_WAIT: Duration = Duration::from_secs(8);
 const INSISTENT_WAIT: Duration = Duration::from_millis(100);
+const PROBE_AFTER: Duration = Duration::from_secs(30);
+const PROBES: u32 = 3;
 
 /// What to do when the API server is too busy. Either way a request is tried until its caller gives up.
 #[derive(Clone, Copy)]
@@ -35,6 +37,10 @@ pub fn client(config: Config, persistence: Persistence) -> kube::Result<Client> 
     tcp.set_connect_timeout(config.connect_timeout);
     // Otherwise the first request on a connection can wait 40 ms for the handshake's last acknowledgement.
     tcp.set_nodelay(true);
+    // A list has no time limit, and a watch one of minutes. Only probes find a server that has vanished under them.
+    tcp.set_keepalive(Some(PROBE_AFTER));
+    tcp.set_keepalive_interval(Some(PROBE_AFTER / PROBES));
+    tcp.set_keepalive_retries(Some(PROBES));
     let https = config.rustls_https_connector_with_connector(tcp)?;
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
