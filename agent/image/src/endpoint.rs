@@ -2,6 +2,7 @@
 
 use std::{
     fs, io,
+    net::IpAddr,
     path::{Path, PathBuf},
 };
 
@@ -66,9 +67,13 @@ pub fn discover(registry: &str, mirrors: &[String], config: &containerd::Config)
         };
         endpoints.extend(found.map_err(|error| error.context(path.display()))?);
     } else {
-        endpoints.push(inline(origin)?);
-        // Runtimes let a registry on the host itself go without TLS.
-        if matches!(registry.split(':').next(), Some("localhost" | "127.0.0.1")) {
+        let mut endpoint = inline(origin)?;
+        // containerd lets a registry on the host itself go without a trusted certificate, or without TLS.
+        let host = endpoint.root.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        let is_local = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
+        endpoint.tls.skip_verify |= is_local;
+        endpoints.push(endpoint);
+        if is_local {
             endpoints.push(Endpoint::new(&format!("http://{registry}"), false)?);
         }
     }
@@ -235,6 +240,14 @@ mod tests {
         let own = discovered("own.example", &files).unwrap();
         assert_eq!(roots(&own), ["https://own.example/v2"]);
         assert_eq!(own[0].tls.authorities, b"CA\n");
+    }
+
+    #[test]
+    fn only_a_registry_on_the_host_itself_goes_unverified() {
+        for (registry, is_local) in [("localhost:5000", true), ("[::1]:5000", true), ("localhost.example", false)] {
+            let found = discovered(registry, &[]).unwrap();
+            assert_eq!((found[0].tls.skip_verify, found.len() == 2), (is_local, is_local), "{registry}");
+        }
     }
 
     #[test]

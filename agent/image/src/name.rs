@@ -1,5 +1,7 @@
 //! Image names, by Docker's rules. `oci-client` has a parser, but its one regular expression keeps 12 MiB resident.
 
+use std::net::Ipv6Addr;
+
 use crate::Error;
 
 const HUB: &str = "docker.io";
@@ -16,13 +18,13 @@ impl Name {
     pub fn parse(text: &str) -> Result<Self, Error> {
         let is_host = |first: &str| first.contains(['.', ':']) || first == "localhost";
         let (registry, path) = text.split_once('/').filter(|(first, _)| is_host(first)).unwrap_or((HUB, text));
-        let (host, port) = registry.split_once(':').unwrap_or((registry, "0"));
+        let (host, port) = registry.rsplit_once(':').filter(|_| !registry.ends_with(']')).unwrap_or((registry, "0"));
+        let is_address = || Some(host.strip_prefix('[')?.strip_suffix(']')?.parse::<Ipv6Addr>().is_ok());
         let is_made_of = |part: &str, edge: fn(char) -> bool, inner: &str| {
             part.starts_with(edge) && part.ends_with(edge) && part.chars().all(|c| edge(c) || inner.contains(c))
         };
-        if !host.split('.').all(|label| is_made_of(label, |c| c.is_ascii_alphanumeric(), "-"))
-            || port.parse::<u16>().is_err()
-        {
+        let is_name = host.split('.').all(|label| is_made_of(label, |c| c.is_ascii_alphanumeric(), "-"));
+        if !(is_name || is_address() == Some(true)) || port.parse::<u16>().is_err() {
             return Err(Error::invalid(format!("not an image name: {registry:.255} is no host")));
         }
         if !path.split('/').all(|part| is_made_of(part, |c| c.is_ascii_lowercase() || c.is_ascii_digit(), "._-")) {
@@ -46,6 +48,13 @@ mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
+
+    #[test]
+    fn a_registry_may_be_an_ipv6_address() {
+        for registry in ["[fd00::1]", "[fd00::1]:5000"] {
+            assert_eq!(Name::parse(&format!("{registry}/p")).unwrap().registry, registry);
+        }
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 3000, ..ProptestConfig::default() })]

@@ -40,6 +40,13 @@ struct Provider {
     api_version: String,
     args: Option<Vec<String>>,
     env: Option<Vec<Variable>>,
+    token_attributes: Option<TokenAttributes>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct TokenAttributes {
+    require_service_account: bool,
 }
 
 #[derive(Deserialize)]
@@ -113,6 +120,9 @@ impl Provider {
         struct Response {
             auth: Option<Keyring>,
         }
+        if self.token_attributes.as_ref().is_some_and(|it| it.require_service_account) {
+            return Err("serves only pods with a service account; give the chart a pull secret".into());
+        }
         let request =
             serde_json::json!({ "apiVersion": self.api_version, "kind": "CredentialProviderRequest", "image": image });
         let mut command = Command::new(programs.join(&self.name));
@@ -160,6 +170,14 @@ mod tests {
             printf '{"auth": {"*.example": {"username": "u", "password": "%s"}}}' "$WORD";; esac"#;
         let login = ask(script).await.unwrap().lookup("r.example/pkg").next().unwrap();
         assert_eq!(login.basic(), Some(("u".into(), "sesame".into())));
+    }
+
+    #[tokio::test]
+    async fn a_provider_that_needs_a_pods_token_is_not_run() {
+        let config = "{name: 'false', matchImages: [], apiVersion: v1, tokenAttributes: {requireServiceAccount: true}}";
+        let provider: Provider = serde_saphyr::from_str(config).unwrap();
+        let problem = provider.ask(Path::new("/bin"), &BTreeMap::new(), "r.example/pkg").await.err().unwrap();
+        assert!(problem.contains("service account"), "{problem}");
     }
 
     #[tokio::test]

@@ -46,17 +46,20 @@ impl Challenge {
         let mut realm =
             realm.ok_or_else(|| Error::new(ErrorKind::Unreachable, "its challenge names no token service"))?;
         let scope = parameters.get("scope").cloned().unwrap_or_else(|| format!("repository:{repository}:pull"));
-        let mut fields = vec![("scope", scope.as_str())];
+        let mut fields = Vec::new();
         fields.extend(parameters.get("service").map(|service| ("service", service.as_str())));
 
         let client = client(realm.clone()).await?;
         let request = if let Some(token) = login.and_then(Login::refresh_token) {
+            fields.push(("scope", &scope));
             fields.extend([("grant_type", "refresh_token"), ("client_id", "nodewright"), ("refresh_token", token)]);
             let request = client.post(realm.clone()).header(header::CONTENT_TYPE, "application/x-www-form-urlencoded");
             // A form is encoded as a query is.
             realm.query_pairs_mut().clear().extend_pairs(fields);
             request.body(realm.query().unwrap_or_default().to_owned())
         } else {
+            // A query names each scope by itself, and a form all in one.
+            fields.extend(scope.split(' ').map(|scope| ("scope", scope)));
             let request = client.get(realm).query(&fields);
             match basic {
                 Some((user, password)) => request.basic_auth(user, Some(password)),
