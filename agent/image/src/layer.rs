@@ -30,6 +30,8 @@ const PACKAGE: &str = "skyhook-package";
 /// Under `/skyhook-package`, over all layers. Driver bundles are a few GiB and some ten thousand files.
 const MAX_BYTES: u64 = 64 << 30;
 const MAX_ENTRIES: u64 = 1_000_000;
+/// Of the names of files outside the package that it has hard links to, which are held in memory.
+const MAX_BORROWED_BYTES: usize = 1 << 20;
 /// Up to here syncing each file beats syncing the file system, which waits for other programs' writes too.
 const FEW_ENTRIES: u64 = 64;
 const WRITE_BYTES: usize = 256 << 10;
@@ -44,6 +46,7 @@ pub struct Unpacker {
     borrowed: Vec<PathBuf>,
     /// Such files that this pass found it should have kept.
     missed: BTreeSet<PathBuf>,
+    missed_bytes: usize,
     /// Hashes of the paths that the current layer has written, which its whiteouts spare. `None` over nothing.
     written: Option<HashSet<u64>>,
     hasher: RandomState,
@@ -62,6 +65,7 @@ impl Unpacker {
             staging,
             borrowed,
             missed: BTreeSet::new(),
+            missed_bytes: 0,
             written: None,
             hasher: RandomState::new(),
             last_parent: None,
@@ -259,13 +263,22 @@ impl Unpacker {
         } else if let Some(aside) = self.aside(target) {
             Some(aside)
         } else {
-            self.missed.insert(target.to_owned());
+            if self.missed.insert(target.to_owned()) {
+                self.missed_bytes += target.as_os_str().len();
+            }
+            if self.missed_bytes > MAX_BORROWED_BYTES {
+                let message = "the package has hard links to files outside it whose names take over 1 MiB";
+                return Err(Error::new(ErrorKind::TooLarge, message));
+            }
             // A stand-in, so that links to this link work for the rest of the pass.
             return Ok(File::create_new(destination).map(drop)?);
         };
         match source.filter(|source| fs::symlink_metadata(source).is_ok_and(|found| !found.is_dir())) {
             Some(source) => Ok(fs::hard_link(source, destination)?),
-            None => Err(Error::invalid(format!("hard link to {}, which is not a file of the image", target.display()))),
+            None => Err(Error::invalid(format!(
+                "hard link to {:.200}, which is not a file of the image",
+                target.to_string_lossy()
+            ))),
         }
     }
 

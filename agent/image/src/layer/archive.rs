@@ -5,10 +5,13 @@ use std::{
     io::{self, BufRead, BufReader, Read},
 };
 
-use crate::Error;
+use crate::{Error, ErrorKind};
 
 /// The tar reader holds an entry's long name and extended attributes in memory.
 const MAX_HEADER_BYTES: u64 = 1 << 20;
+/// Of one whole layer, unpacked. What is outside the package is not stored, but it takes as long to read past.
+const MAX_BYTES: u64 = 128 << 30;
+const MAX_ENTRIES: usize = 5_000_000;
 const GZIP: [u8; 2] = [0x1f, 0x8b];
 
 pub fn for_each(
@@ -19,10 +22,16 @@ pub fn for_each(
     // Headers are read 512 bytes at a time; large reads bypass this buffer.
     let inner = Box::new(BufReader::with_capacity(32 << 10, decompressed(layer)?));
     let mut archive = tar::Archive::new(Metered { inner, allowance: &allowance });
-    for entry in archive.entries()? {
+    let mut bytes = 0_u64;
+    for (index, entry) in archive.entries()?.enumerate() {
         // The parser's words quote the bytes that it could not read.
         let mut entry =
             entry.map_err(|error| Error::invalid(format!("not a tar archive: {:.120?}", error.to_string())))?;
+        bytes = bytes.saturating_add(entry.size());
+        if bytes > MAX_BYTES || index >= MAX_ENTRIES {
+            let message = format!("it is over the limit of {} GiB or {MAX_ENTRIES} files", MAX_BYTES >> 30);
+            return Err(Error::new(ErrorKind::TooLarge, message));
+        }
         allowance.set(u64::MAX);
         visit(&mut entry)?;
         io::copy(&mut entry, &mut io::sink())?;

@@ -35,6 +35,12 @@ fn archive(items: &[Item]) -> Vec<u8> {
     builder.into_inner().unwrap()
 }
 
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
 /// Unpacks to `package` in `dir`, in as many passes as it takes.
 fn unpack_in(dir: &Path, layers: &[Vec<u8>]) -> Result<(), Error> {
     let mut borrowed = Some(Vec::new());
@@ -69,11 +75,6 @@ fn unpacked(layers: &[Vec<u8>]) -> Result<Vec<String>, Error> {
 #[test]
 fn every_compression_gives_the_same_package() {
     let plain = archive(&[file("bin/sh", "no"), file("./@/a", "1"), file("/@/d/b", "2"), file("@-not/c", "no")]);
-    let gzip = |bytes: &[u8]| {
-        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-        encoder.write_all(bytes).unwrap();
-        encoder.finish().unwrap()
-    };
     let in_members = plain.chunks(700).flat_map(gzip).collect();
     for layer in [gzip(&plain), in_members, zstd::encode_all(&plain[..], 1).unwrap(), plain] {
         assert_eq!(unpacked(&[layer]).unwrap(), ["a=1", "d/b=2"]);
@@ -133,11 +134,26 @@ fn a_malformed_layer_is_refused_with_its_cause() {
 
 #[test]
 fn a_huge_file_is_refused_before_it_is_written() {
-    let mut header = tar::Header::new_gnu();
-    header.set_path("skyhook-package/huge").unwrap();
-    header.set_size(MAX_BYTES + 1);
-    header.set_cksum();
-    assert_eq!(unpacked(&[header.as_bytes().to_vec()]).unwrap_err().kind, ErrorKind::TooLarge);
+    for (path, size) in [("skyhook-package/huge", MAX_BYTES + 1), ("elsewhere", 2 * MAX_BYTES + 1)] {
+        let mut header = tar::Header::new_gnu();
+        header.set_path(path).unwrap();
+        header.set_size(size);
+        header.set_cksum();
+        assert_eq!(unpacked(&[header.as_bytes().to_vec()]).unwrap_err().kind, ErrorKind::TooLarge);
+    }
+}
+
+#[test]
+fn endless_links_to_files_outside_are_not_held_in_memory() {
+    let mut builder = tar::Builder::new(Vec::new());
+    for number in 0..20 {
+        let mut header = tar::Header::new_gnu();
+        header.set_entry_type(EntryType::Link);
+        header.set_size(0);
+        header.set_mode(0o644);
+        builder.append_link(&mut header, format!("{PACKAGE}/{number}"), format!("{number:060000}")).unwrap();
+    }
+    assert_eq!(unpacked(&[builder.into_inner().unwrap()]).unwrap_err().kind, ErrorKind::TooLarge);
 }
 
 #[test]
@@ -180,6 +196,31 @@ proptest! {
         let outcome = unpack_in(dir.path(), &layers.iter().map(|items| archive(items)).collect::<Vec<_>>());
         prop_assert_eq!(observe(), before);
         prop_assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 1 + usize::from(outcome.is_ok()));
+    }
+
+    #[test]
+    fn a_damaged_layer_unpacks_or_is_refused_in_a_few_words(
+        items in vec(hostile_item(), 1..6),
+        damage in vec((0..3072_usize, select(&b"\0\xff/.07LKxgS12"[..])), 1..12),
+        compression in 0..3,
+    ) {
+        let mut layer = archive(&items);
+        let spoil = |layer: &mut [u8]| damage.iter().for_each(|(at, byte)| layer[at % layer.len()] = *byte);
+        spoil(&mut layer);
+        // With a wrong checksum the reader would look no further.
+        for block in layer.chunks_mut(512).filter(|block| block[257..].starts_with(b"ustar")) {
+            let mut header = tar::Header::from_byte_slice(block).clone();
+            header.set_cksum();
+            block.copy_from_slice(header.as_bytes());
+        }
+        if compression > 0 {
+            layer = if compression == 1 { gzip(&layer) } else { zstd::encode_all(&layer[..], 1).unwrap() };
+            spoil(&mut layer[12..]);
+        }
+        let dir = tempfile::tempdir().unwrap();
+        let outcome = unpack_in(dir.path(), &[layer]);
+        prop_assert_eq!(fs::read_dir(dir.path()).unwrap().count(), usize::from(outcome.is_ok()));
+        prop_assert!(outcome.err().is_none_or(|error| error.message.len() < 2000));
     }
 
     #[test]
