@@ -48,10 +48,10 @@ impl Manifest {
     /// Reads the config.json of the package in `folder`, and checks that its steps are there.
     pub fn read(folder: &Path) -> anyhow::Result<Self> {
         let read = || {
-            let mut text = String::new();
-            File::open(inside(folder, "config.json")?)?.take(SIZE_LIMIT + 1).read_to_string(&mut text)?;
-            ensure!(text.len() as u64 <= SIZE_LIMIT, "it is larger than {} MiB", SIZE_LIMIT >> 20);
-            let manifest = Self::parse(&text)?;
+            let mut bytes = Vec::new();
+            File::open(inside(folder, "config.json")?)?.take(SIZE_LIMIT + 1).read_to_end(&mut bytes)?;
+            ensure!(bytes.len() as u64 <= SIZE_LIMIT, "it is larger than {} MiB", SIZE_LIMIT >> 20);
+            let manifest = Self::parse(&bytes)?;
             for step in manifest.all_steps() {
                 inside(folder, &format!("skyhook_dir/{}", step.path)).with_context(|| format!("step {}", step.name))?;
             }
@@ -60,8 +60,11 @@ impl Manifest {
         read().context("config.json")
     }
 
-    fn parse(text: &str) -> anyhow::Result<Self> {
-        let manifest: Self = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
+    fn parse(bytes: &[u8]) -> anyhow::Result<Self> {
+        // It goes by a byte order mark, if there is one.
+        let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+        ensure!(!malformed, "it is not saved as UTF-8");
+        let manifest: Self = serde_json::from_str(&text)?;
         ensure!(manifest.schema_version == "v1", "schema_version is {:?}, and must be \"v1\"", manifest.schema_version);
         for mode in manifest.modes.keys() {
             ensure!(MODES.contains(&mode.strip_suffix("-check").unwrap_or(mode)), "{mode:?} is not a mode");
@@ -96,6 +99,7 @@ impl Manifest {
 
 fn is_relative(path: &str) -> bool {
     !path.is_empty()
+        && !path.contains('\0')
         && Path::new(path).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
 }
 
@@ -108,6 +112,7 @@ pub fn inside(folder: &Path, path: &str) -> anyhow::Result<std::path::PathBuf> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
     use serde_json::{Value, json};
 
     use super::*;
@@ -120,8 +125,10 @@ mod tests {
     #[test]
     fn a_file_saved_on_windows_reads_like_a_clean_one() {
         let text = config(json!({"apply-check": [{"name": "a", "path": "a.sh"}]}));
-        let manifest = Manifest::parse(&format!("\u{feff}{}", text.replace('\n', "\r\n"))).unwrap();
-        assert_eq!(manifest.steps("apply-check")[0].returncodes, [0]);
+        let text = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+        for bytes in [text.encode_utf16().flat_map(u16::to_le_bytes).collect(), text.into_bytes()] {
+            assert_eq!(Manifest::parse(&bytes).unwrap().steps("apply-check")[0].returncodes, [0]);
+        }
     }
 
     #[test]
@@ -133,8 +140,32 @@ mod tests {
             (json!({"apply-check": [{"name": "a", "path": "/bin/sh"}]}), "not inside"),
             (json!({"apply-check": [{"name": "a", "path": "a.sh", "on_host": false}]}), "on_host"),
         ] {
-            let error = Manifest::parse(&config(modes)).unwrap_err().to_string();
+            let error = Manifest::parse(config(modes).as_bytes()).unwrap_err().to_string();
             assert!(error.contains(cause), "{error}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 5000, ..ProptestConfig::default() })]
+
+        #[test]
+        fn whatever_is_accepted_names_only_paths_inside_its_folder(
+            names in vec(r"(a|\.|\.\.|/|\\|\x00| ){0,4}", 3),
+            damage in vec((any::<usize>(), select(&b"\"{}[],:\\/.-0e\xff"[..])), 0..3),
+        ) {
+            let mut bytes = json!({
+                "schema_version": "v1", "package_name": names[0], "package_version": "1",
+                "expected_config_files": [names[1]],
+                "modes": {"apply-check": [{"name": "a", "path": names[2], "returncodes": [1], "env": {"a": "b"}}]},
+            }).to_string().into_bytes();
+            let length = bytes.len();
+            damage.iter().for_each(|(at, byte)| bytes[at % length] = *byte);
+            if let Ok(read) = Manifest::parse(&bytes) {
+                let paths = read.all_steps().map(|step| &step.path).chain(&read.expected_config_files);
+                for path in paths.chain([&read.package_name, &read.package_version]) {
+                    prop_assert!(!path.is_empty() && !path.starts_with('/') && path.split('/').all(|part| part != ".."));
+                }
+            }
         }
     }
 }

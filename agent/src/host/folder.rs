@@ -2,11 +2,12 @@
 
 use std::{
     fs::{self, File, Permissions},
-    io::{self, Read},
+    io,
     os::unix::fs::{PermissionsExt, symlink},
     path::{Path, PathBuf},
 };
 
+use encoding_rs::Encoding;
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use nodewright_api::{id::ResourceUid, spec::Origin};
@@ -144,9 +145,9 @@ fn make_steps_runnable(folder: &Path) -> anyhow::Result<()> {
     for step in Manifest::read(folder)?.all_steps() {
         let path = manifest::inside(folder, &format!("skyhook_dir/{}", step.path))?;
         let metadata = fs::metadata(&path)?;
-        let mut text = String::new();
-        let is_text = metadata.len() <= SCRIPT_LIMIT && File::open(&path)?.read_to_string(&mut text).is_ok();
-        if let Some(clean) = unix_script(&text).filter(|_| is_text) {
+        if metadata.len() <= SCRIPT_LIMIT
+            && let Some(clean) = unix_script(&fs::read(&path)?)
+        {
             fs::write(&path, clean)?;
         }
         fs::set_permissions(&path, Permissions::from_mode(metadata.permissions().mode() | 0o111))?;
@@ -155,10 +156,17 @@ fn make_steps_runnable(folder: &Path) -> anyhow::Result<()> {
 }
 
 /// The script as it was meant, if a Windows editor has saved it. No shell could run it as it is.
-fn unix_script(text: &str) -> Option<String> {
-    let plain = text.trim_start_matches('\u{feff}');
-    let crlf = plain.split_once('\n').is_some_and(|(first, _)| first.ends_with('\r'));
-    (crlf || plain.len() != text.len()).then(|| if crlf { plain.replace("\r\n", "\n") } else { plain.to_owned() })
+fn unix_script(saved: &[u8]) -> Option<Vec<u8>> {
+    let decoded = Encoding::for_bom(saved).map(|(encoding, _)| encoding.decode(saved).0);
+    let text = decoded.as_deref().map_or(saved, str::as_bytes);
+    let lines = || text.split_inclusive(|byte| *byte == b'\n');
+    // A program has zeros in it.
+    let crlf = lines().next().is_some_and(|first| first.ends_with(b"\r\n")) && !text.contains(&0);
+    let unix = lines().flat_map(|line| match line.strip_suffix(b"\r\n").filter(|_| crlf) {
+        Some(bare) => [bare, b"\n"],
+        None => [line, b""],
+    });
+    (crlf || decoded.is_some()).then(|| unix.flatten().copied().collect())
 }
 
 fn write_config(folder: &Path, job: &Job) -> io::Result<()> {
@@ -170,9 +178,9 @@ fn write_config(folder: &Path, job: &Job) -> io::Result<()> {
         if Path::new(name).file_name().is_none_or(|file| file != name.as_str()) {
             return Err(io::Error::other(format!("configMap key {name:?} is not a file's name")));
         }
-        let script = name.ends_with(".sh").then(|| unix_script(content)).flatten();
+        let script = name.ends_with(".sh").then(|| unix_script(content.as_bytes())).flatten();
         remove_tree(&config.join(name))?;
-        fs::write(config.join(name), script.as_ref().unwrap_or(content))?;
+        fs::write(config.join(name), script.as_deref().unwrap_or(content.as_bytes()))?;
     }
     Ok(())
 }
@@ -201,4 +209,22 @@ fn fresh_folder(parent: &Path, name: &str) -> io::Result<PathBuf> {
     remove_tree(&path)?;
     fs::create_dir(&path)?;
     Ok(path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::unix_script;
+
+    #[test]
+    fn scripts_from_windows_editors_are_mended_and_other_files_left_alone() {
+        let (saved, meant) = ("\u{feff}#!/bin/sh\r\necho é\r\n", "#!/bin/sh\necho é\n");
+        let utf_16: Vec<u8> = saved.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for bytes in [saved.as_bytes(), &saved.as_bytes()[3..], &utf_16] {
+            assert_eq!(unix_script(bytes).unwrap(), meant.as_bytes());
+        }
+        assert_eq!(unix_script(b"#!/bin/sh\r\n# caf\xe9\r\n").unwrap(), b"#!/bin/sh\n# caf\xe9\n");
+        for bytes in [meant.as_bytes(), b"#!/bin/sh\nprintf '\r\n'", b"\x7fELF\0\r\n"] {
+            assert_eq!(unix_script(bytes), None);
+        }
+    }
 }
