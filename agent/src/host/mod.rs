@@ -7,6 +7,7 @@ mod folder;
 mod interrupt;
 mod logs;
 mod notice;
+mod prepare;
 mod runner;
 mod stage;
 mod step;

@@ -1,18 +1,12 @@
 //! Running one stage of one package: its steps in order, then all of its checks.
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use nodewright_api::{
     protocol::{Failure, FailureReason, Stage},
     spec::{Builtin, Origin},
     text,
 };
-use nodewright_image::{ErrorKind, Image, Links, Source, copy_tree};
 use nodewright_runner::{
     Exit,
     journal::{Fields, Journal, Level},
@@ -24,6 +18,7 @@ use super::{
     env::{self, Environment},
     folder, logs,
     manifest::{Manifest, Step},
+    prepare::read_manifest,
     remove_tree,
     runner::Scope,
     step::{Run, judge},
@@ -37,73 +32,6 @@ use crate::{
 const WANTS_REBOOT: i32 = 100;
 
 impl LinuxHost {
-    /// Finds every fault that can be found without touching the host, so that no node is drained in vain.
-    pub(super) async fn prepare(&self, job: &Job, values: &Values) -> Result<(), Failure> {
-        tokio::join!(self.examine(job, values), self.warm_up(Scope::of(job.record.spec()))).0
-    }
-
-    async fn examine(&self, job: &Job, values: &Values) -> Result<(), Failure> {
-        let spec = job.record.spec();
-        env::resolve(&spec.env, values, &self.settings.host_ip)?;
-        let Some(source) = source(job) else { return Ok(()) };
-        let files = match folder::usable(&self.settings.copy_dir_root, job) {
-            Some(folder) if !job.record.refetch => folder,
-            _ => self.fetch(source, values).await?.dir,
-        };
-        let shipped = folder::own_config_files(&files);
-        let missing = |name: &&String| !spec.config_map.contains_key(*name) && !shipped.join(name).exists();
-        match read_manifest(&files)?.expected_config_files.iter().find(missing) {
-            Some(name) => {
-                Err(Failure::new(FailureReason::InvalidPackage, format!("the package expects configMap key {name}")))
-            }
-            None => Ok(()),
-        }
-    }
-
-    async fn fetch(&self, source: Source, values: &Values) -> Result<Image, Failure> {
-        let image = self.images.fetch(&source, &values.pull_secrets()?).await.map_err(|error| {
-            let reason = match error.kind {
-                ErrorKind::NotFound => FailureReason::ImageNotFound,
-                ErrorKind::Unauthorized => FailureReason::Unauthorized,
-                ErrorKind::RateLimited => FailureReason::RateLimited,
-                ErrorKind::WrongArchitecture => FailureReason::WrongArchitecture,
-                ErrorKind::DigestMismatch => FailureReason::DigestMismatch,
-                ErrorKind::DiskFull => FailureReason::DiskFull,
-                ErrorKind::TooLarge => FailureReason::ImageTooLarge,
-                ErrorKind::InvalidImage => FailureReason::InvalidImage,
-                ErrorKind::Unreachable => FailureReason::RegistryUnreachable,
-                ErrorKind::Io => FailureReason::HostError,
-            };
-            Failure::new(reason, error.message)
-        })?;
-        self.fetched.lock().expect("no holder panics").insert(source, image.clone());
-        Ok(image)
-    }
-
-    /// Makes the package's folder right, and copies its root_dir/ over the host if asked to.
-    async fn lay_out(&self, job: &Arc<Job>, values: &Values, root_dir: bool) -> Result<(), Failure> {
-        let root = self.settings.copy_dir_root.clone();
-        let mut image = None;
-        if let Some(source) = source(job).filter(|_| job.record.refetch || folder::usable(&root, job).is_none()) {
-            let prepared = self.fetched.lock().expect("no holder panics").get(&source).cloned();
-            image = Some(match prepared.filter(|image| image.dir.exists()) {
-                Some(image) => image,
-                None => self.fetch(source, values).await?,
-            });
-        }
-        let (job, node) = (job.clone(), values.node.clone());
-        blocking("lay out the package's folder", move || {
-            folder::lay_out(&root, &job, image.as_ref(), &node)?;
-            let overlay = folder::path(&root, &job).join("root_dir");
-            if root_dir && folder::is_folder(&overlay) {
-                copy_tree(&overlay, Path::new("/"), Links::Follow)?;
-                nodewright_runner::durable::sync_host()?;
-            }
-            Ok(())
-        })
-        .await
-    }
-
     pub(super) async fn run_stage(&self, job: &Arc<Job>, values: &Values) -> Outcome {
         let stage = job.record.stage().unwrap_or(Stage::Config);
         let fields = fields(job, stage.as_str(), "");
@@ -292,16 +220,6 @@ fn is_idle(job: &Job, step: &Step) -> bool {
     spec.origin() == Origin::Builtin(Builtin::Script)
         && !has(&step.name)
         && !has(&step.name.replace("upgrade", "apply"))
-}
-
-fn source(job: &Job) -> Option<Source> {
-    let spec = job.record.spec();
-    let Origin::Image(repository) = spec.origin() else { return None };
-    Some(Source { repository: repository.into(), tag: spec.version.clone(), digest: spec.container_sha.clone() })
-}
-
-fn read_manifest(folder: &Path) -> Result<Manifest, Failure> {
-    Manifest::read(folder).map_err(|error| Failure::new(FailureReason::InvalidPackage, error))
 }
 
 fn fields(job: &Job, stage: &str, step: &str) -> Fields {
