@@ -23,6 +23,7 @@ impl From<GoDuration> for kube::core::Duration {
     }
 }
 
+const PATTERN: &str = r"(0|([0-9]{1,9}(\.[0-9]{1,9})?(ns|us|µs|ms|s|m|h))+)";
 /// Keeps hostile text away from the parser's floating-point arithmetic.
 const LONGEST_NUMBER: usize = 9;
 
@@ -58,7 +59,7 @@ impl JsonSchema for GoDuration {
         json_schema!({
             "type": "string",
             "maxLength": 32,
-            "pattern": r"^(0|([0-9]{1,9}(\.[0-9]{1,9})?(ns|us|µs|ms|s|m|h))+)$",
+            "pattern": format!("^{PATTERN}$"),
         })
     }
 }
@@ -88,6 +89,8 @@ pub fn to_api(time: Timestamp) -> k8s_openapi::jiff::Timestamp {
 
 #[cfg(test)]
 mod tests {
+    use proptest::{prelude::*, string::string_regex, test_runner::RngSeed};
+
     use super::*;
 
     #[test]
@@ -102,6 +105,24 @@ mod tests {
     fn unchecked_text_is_refused() {
         for text in ["", "true", "-1s", "99999999999999999999999999h"] {
             assert_eq!(GoDuration::parse(text), None, "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 5000, ..ProptestConfig::default() })]
+
+        /// One resource that could not be read would stop the list of them all.
+        #[test]
+        fn every_duration_that_the_schema_admits_reads_and_can_be_waited_for(text in string_regex(&PATTERN.replace(")+)", "){1,3})")).unwrap()) {
+            let read: GoDuration = serde_json::from_value(text.into()).unwrap();
+            let stored: GoDuration = serde_json::from_value(serde_json::to_value(read).unwrap()).unwrap();
+            prop_assert!(read.0.abs_diff(stored.0) <= read.0 / 1_000_000, "{read:?} is stored as {stored:?}");
+            prop_assert!(until(Timestamp::UNIX_EPOCH, after(Timestamp::UNIX_EPOCH, read.0)) <= read.0);
+        }
+
+        #[test]
+        fn no_text_reads_as_more_than_it_could_say(text in "[-+.0-9e hmsnuµé]{0,40}") {
+            prop_assert!(GoDuration::parse(&text).is_none_or(|read| read.0 < Duration::from_hours(4_000_000_000)));
         }
     }
 }

@@ -73,6 +73,8 @@ pub fn opening(windows: &[Window], now: Timestamp) -> Opening {
 
 #[cfg(test)]
 mod tests {
+    use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
+
     use super::*;
 
     fn at(days: &[&str], now: &str) -> (bool, String) {
@@ -97,5 +99,45 @@ mod tests {
         assert_eq!(at(&["Sat"], "2026-01-04T01:00:00Z"), (true, "2026-01-04T04:00:00Z".into()));
         assert_eq!(at(&["Saturday"], "2026-01-03T01:00:00Z"), (false, "2026-01-03T20:00:00Z".into()));
         assert_eq!(at(&["Sat"], "2026-01-04T04:00:00Z"), (false, "2026-01-10T20:00:00Z".into()));
+    }
+
+    /// Zones that change their clocks at midnight, by half an hour, or not at all.
+    const ZONES: [&str; 5] = ["Europe/Berlin", "America/Santiago", "Australia/Lord_Howe", "Asia/Kathmandu", "UTC"];
+    /// Days before a change in one of them.
+    const EVES: [&str; 4] = ["2026-03-26", "2026-04-02", "2026-09-03", "2026-10-01"];
+
+    fn window() -> impl Strategy<Value = Window> {
+        let time = || "(0[0-3]|23):[03]0";
+        (vec("Sat|Sunday|Mon", 0..2), time(), time(), select(&ZONES[..])).prop_map(|(days, start, end, zone)| Window {
+            days,
+            start,
+            end,
+            time_zone: Some(zone.into()),
+        })
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 3000, ..ProptestConfig::default() })]
+
+        #[test]
+        fn nothing_changes_before_the_time_that_is_given(
+            windows in vec(window(), 1..3),
+            eve in select(&EVES[..]),
+            minutes in 0..6 * 24 * 60,
+            share in 0..100,
+        ) {
+            let now = format!("{eve}T00:00Z").parse::<Timestamp>().unwrap() + minutes.minutes();
+            let Opening { open, until } = opening(&windows, now);
+            let ahead = until.unwrap().duration_since(now);
+            prop_assert!(ahead.is_positive() && ahead.as_hours() <= 8 * 24);
+            prop_assert_eq!(opening(&windows, now + ahead / 100 * share).open, open);
+        }
+
+        #[test]
+        fn a_window_that_cannot_be_read_never_opens(zone in "[a-z./]{4,9}x", start in "\\PC{0,6}", second in any::<i64>()) {
+            let now = Timestamp::from_second(second % Timestamp::MAX.as_second()).unwrap();
+            let window = Window { days: Vec::new(), start, end: "00:00".into(), time_zone: Some(zone) };
+            prop_assert_eq!(opening(&[window], now), Opening { open: false, until: None });
+        }
     }
 }
