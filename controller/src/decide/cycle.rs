@@ -99,16 +99,17 @@ impl Pass<'_> {
             // The drain is about to make the node look as if it had never had pods.
             self.wanted.ledger.released.get_or_insert(self.facts.node.boot_id.clone());
         }
-        // The taint is for telling pods and waiting for them.
+        // The taint keeps new pods away while the others are told and waited for. A candidate repels them already.
         let is_empty = self.sort_pods(need.resource).is_some_and(|it| it.protected.is_empty() && it.leaving.is_empty());
         let tells = need.resource.is_some_and(|resource| resource.spec.notice.is_some());
+        let is_clear = is_empty && !tells && self.old.claims.contains_key(&Claim::Candidate);
         self.hold(Cycle {
             ticket: self.slot.map_or(self.closed.saturating_add(1), |slot| slot.ticket),
             purpose: need.purpose.clone(),
             exempt: need.exempt,
             isolation: need.resource.map(|resource| resource.spec.isolation).unwrap_or_default(),
             started: self.facts.now,
-            phase: if is_empty && !tells { Phase::Draining(self.facts.now) } else { Phase::Isolated },
+            phase: if is_clear { Phase::Draining(self.facts.now) } else { Phase::Isolated },
             permit: None,
             overruled: false,
         });
