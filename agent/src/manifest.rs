@@ -10,7 +10,8 @@ use std::{
 use anyhow::{Context, ensure};
 use serde::Deserialize;
 
-const SIZE_LIMIT: u64 = 4 << 20;
+/// Room for thousands of steps. Parsed, the densest text takes ten times as much.
+const SIZE_LIMIT: u64 = 1 << 20;
 const MODES: [&str; 5] = ["apply", "upgrade", "config", "post-interrupt", "uninstall"];
 
 #[derive(Debug, Deserialize)]

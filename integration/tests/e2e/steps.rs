@@ -37,7 +37,7 @@ fn a_failing_check_keeps_the_gate_shut_and_later_stages_from_running() {
 }
 
 #[test]
-fn a_step_runs_in_the_hosts_namespaces_and_a_scope_of_its_own() {
+fn a_step_runs_in_the_hosts_namespaces_and_outside_the_agents_pod() {
     let lab = Lab::test();
     let namespaces = |pid| format!("readlink /proc/{pid}/ns/{{mnt,pid,net,ipc,uts}}");
     let step = format!("{} > /lab/namespaces; ps -o unit= $$ > /lab/unit; env > /lab/env", namespaces("$$"));

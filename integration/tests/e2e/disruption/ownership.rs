@@ -44,6 +44,16 @@ fn an_admins_marks_survive_a_drain_and_a_reboot_and_ours_do_not() {
 }
 
 #[test]
+fn a_node_that_registered_unschedulable_is_rebooted_and_stays_cordoned() {
+    let lab = Lab::test();
+    let mut fleet = lab.simulate("gpu", 0);
+    let node = &fleet.grow_like(1, false, |_| json!({"spec": {"unschedulable": true}}))[0];
+    lab.apply_resource("kernel", fleet.select(json!({"packages": {"a": interrupting("reboot", "")}})));
+    lab.wait_status("kernel", "complete");
+    assert_eq!((fleet.reboots(), isolation(&lab.node(node))), (vec![1], "cordon".into()));
+}
+
+#[test]
 fn an_uncordon_stops_the_reboot_until_a_back_off_and_a_new_drain() {
     let lab = Fleet::new();
     let [host, _] = lab.spare_hosts();

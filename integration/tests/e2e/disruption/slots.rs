@@ -15,6 +15,8 @@ fn the_default_budget_takes_one_node_and_the_next_in_line_is_a_candidate() {
     HOSTS.iter().for_each(|host| lab.let_go(host));
     lab.wait_status("tuning", "complete");
     assert_eq!(most_down(&history.all()), 1);
+    let mirrors = |node: &Node| node.is_cordoned() == node.has_taint("node.kubernetes.io/unschedulable");
+    assert!(history.all().iter().all(mirrors), "Kubernetes had to write a Node a second time");
     assert_eq!(HOSTS.map(|host| isolation(&lab.node(host))), [""; 3]);
 }
 

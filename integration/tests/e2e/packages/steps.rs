@@ -114,3 +114,31 @@ fn resources_bound_a_steps_processor_time() {
     scene.install(json!({"a": with(script(apply), json!({"resources": limits}))}));
     assert_eq!(scene.trace(), ["250ms"]);
 }
+
+#[test]
+fn steps_share_a_scope_until_one_leaves_a_daemon_which_a_later_time_out_spares() {
+    let scene = Scene::new();
+    let note = "ps -o unit= $$ >>/lab/trace";
+    let files = json!({
+        "apply.sh": note,
+        "apply_check.sh": format!("{note}; setsid sleep 600 >/dev/null 2>&1 & echo $! >/lab/daemon"),
+        "config.sh": format!("[ ! -e /lab/tried ] || exit 0; touch /lab/tried; {note}; sleep 600"),
+    });
+    scene.install(json!({"a": {"version": "1.0.0", "configMap": files, "stageTimeout": "1s"}}));
+    let units = scene.trace();
+    assert!(units[0] == units[1] && units[1] != units[2], "{units:?}");
+    scene.sh("kill $(cat /lab/daemon)");
+}
+
+#[test]
+fn a_runner_that_is_killed_between_steps_costs_no_attempt() {
+    let scene = Scene::new();
+    let first = script("echo $PPID >/lab/runner");
+    scene.install(json!({"a": first}));
+    // On a slow machine it may have given up waiting already.
+    scene.sh("kill -KILL $(cat /lab/runner) || true");
+    scene.install(json!({"a": first, "b": script("echo ran >>/lab/trace")}));
+    assert_eq!(scene.trace(), ["ran"]);
+    let journal = scene.sh(&format!("journalctl --sync; journalctl -o cat NODEWRIGHT_RESOURCE={}", scene.name));
+    assert!(journal.contains("/b 1.0.0 apply complete") && !journal.contains("failed"), "{journal}");
+}
