@@ -7,7 +7,7 @@ use nodewright_integration::{layout, process::Run, tools};
 use serde_json::Value;
 
 /// The topics that fit CI's 20 minutes beside a cold build: the main path of each feature.
-const QUICK: [&str; 13] = [
+const QUICK: [&str; 14] = [
     "access::",
     "gate::",
     "hand_off::",
@@ -21,6 +21,7 @@ const QUICK: [&str; 13] = [
     "disruption::ownership::",
     "rollout::order::",
     "health::quarantine::",
+    "versions::",
 ];
 
 pub fn run(filters: &[String], quick: bool) -> Result<()> {

@@ -28,6 +28,7 @@ pub enum Fault {
     DeleteReport,
     DeleteSlots,
     DeleteNode,
+    Forge,
     Cordon,
     Uncordon,
     Taint,
@@ -42,7 +43,7 @@ impl Fault {
     pub fn draw(rng: &mut Rng) -> (Self, &'static str, Duration) {
         use Fault::*;
         let often = [FreezeController, FreezeAgent, DeleteGrant, DeleteReport, DeleteSlots, Cordon, Uncordon, Taint];
-        let sometimes = [KillController, KillAgent, Partition, FillDisk, Gate, Pause, EditBase];
+        let sometimes = [KillController, KillAgent, Partition, FillDisk, Gate, Pause, EditBase, Forge];
         let weighted = [
             often.repeat(12),
             sometimes.repeat(8),
@@ -109,6 +110,11 @@ impl<'a> Chaos<'a> {
             DeleteReport => delete(format!("{LEASES}/{host}")),
             DeleteSlots => delete(format!("{LEASES}/nodewright.slots")),
             DeleteNode => delete(format!("/api/v1/nodes/{host}")),
+            Forge => {
+                let other = if host == HOSTS[0] { HOSTS[1] } else { HOSTS[0] };
+                let edit = json!({"metadata": {"annotations": {"example.com/forged": Timestamp::now()}}});
+                lab.as_agent(host).map(|request| request("PATCH", &format!("{LEASES}/{other}"), &edit)).is_some()
+            }
             Cordon => self.admin(host, Deed::Cordon),
             Uncordon => self.admin(host, Deed::Uncordon),
             Taint => self.admin(host, Deed::Taint),

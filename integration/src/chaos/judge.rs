@@ -145,10 +145,8 @@ fn repeats(evidence: &Evidence) -> Vec<String> {
 }
 
 fn speaks(evidence: &Evidence) -> Vec<String> {
-    let foreign = evidence
-        .writes
-        .iter()
-        .filter(|it| it.user.ends_with("agent") && (it.resource != "leases" || it.name != it.node));
+    let accepted = evidence.writes.iter().filter(|it| it.user.ends_with("agent") && it.code < 400);
+    let foreign = accepted.filter(|it| it.resource != "leases" || it.name != it.node);
     foreign.map(|it| format!("the agent of {} wrote {} {}", it.node, it.resource, it.name)).collect()
 }
 

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{Lab, must, name_of};
-use crate::chart;
+use crate::process::Run;
+use crate::{chart, layout};
 
 pub const NAMESPACE: &str = "nodewright";
 /// The API path of the agents' DaemonSet.
@@ -47,6 +48,22 @@ impl Lab {
         let selectors =
             format!("labelSelector=app.kubernetes.io/component%3Dagent&fieldSelector=spec.nodeName%3D{node}");
         self.list(&format!("{PODS}?{selectors}")).pop()
+    }
+
+    /// Gives the HTTP status of requests (method, path, body) with a token bound to the node's agent pod, if it has one.
+    ///
+    /// `kubectl` would read an object before patching it, and a refusal of that read says nothing of the write.
+    pub fn as_agent(&self, node: &str) -> Option<impl Fn(&str, &str, &Value) -> String + use<'_>> {
+        let binding = format!("--bound-object-kind=Pod --bound-object-name={}", name_of(&self.agent_pod(node)?));
+        let token = self.try_sh(&format!("kubectl create token -n {NAMESPACE} nodewright-agent {binding}")).ok()?;
+        Some(move |method: &str, path: &str, body: &Value| {
+            let format = if method == "PATCH" { "merge-patch+json" } else { "json" };
+            let mut curl = self.command("curl");
+            curl.args(["-sS", "-o", "/dev/null", "-w", "%{http_code}", "-X", method, "--oauth2-bearer", &token]);
+            curl.args(["-H", &format!("Content-Type: application/{format}"), "-d", &body.to_string()]);
+            curl.arg("--cacert").arg(layout::state("pki/ca.crt"));
+            must(curl.arg(format!("https://{}{path}", layout::HUB_ADDRESS)).run())
+        })
     }
 
     /// Sets the number of controllers, and waits until exactly that many are there and ready.

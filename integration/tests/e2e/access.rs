@@ -2,26 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use nodewright_integration::process::Run;
 use nodewright_integration::*;
-
-/// Returns the HTTP status of requests made with a token bound to `node`'s agent pod, like the kubelet's for it.
-///
-/// `kubectl` would read an object before patching it, and a refusal of that read says nothing of the write.
-fn as_agent(lab: &Lab, node: &str) -> impl Fn(&str, &str, &Value) -> String {
-    let pod = lab.agent_pod(node).unwrap();
-    let (account, name) = (&pod["spec"]["serviceAccountName"], name_of(&pod));
-    let token = lab
-        .kubectl(&format!("create token -n nodewright {account} --bound-object-kind=Pod --bound-object-name={name}"));
-    move |method, path, body| {
-        let format = if method == "PATCH" { "merge-patch+json" } else { "json" };
-        let mut curl = lab.command("curl");
-        curl.args(["-sS", "-o", "/dev/null", "-w", "%{http_code}", "-X", method, "--oauth2-bearer", &token]);
-        curl.args(["-H", &format!("Content-Type: application/{format}"), "-d", &body.to_string()]);
-        curl.arg("--cacert").arg(layout::state("pki/ca.crt"));
-        must(curl.arg(format!("https://{}{path}", layout::HUB_ADDRESS)).run())
-    }
-}
 
 #[test]
 fn an_agents_token_writes_its_own_report_and_nothing_else() {
@@ -32,7 +13,7 @@ fn an_agents_token_writes_its_own_report_and_nothing_else() {
     lab.create(secrets, &json!({"metadata": {"name": "key", "labels": {"lab": ""}}}));
     let leases = "/apis/coordination.k8s.io/v1/namespaces/nodewright/leases";
     let edit = json!({"metadata": {"annotations": {"example.com/note": "x"}}});
-    let request = as_agent(&lab, "w1");
+    let request = lab.as_agent("w1").unwrap();
 
     assert_eq!(request("PATCH", &format!("{leases}/w1?dryRun=All"), &edit), "200");
     let other_leases = ["w2", "grant.w1", "grant.w2", "nodewright.leader", "nodewright.slots"];
