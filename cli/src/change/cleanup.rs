@@ -81,7 +81,7 @@ pub async fn run(connection: &Connection, force: bool, flags: Flags) -> Result<E
             let all: Vec<String> =
                 marks.into_iter().chain(finalizer).chain(["our labels and annotations".into()]).collect();
             proposal.changes.push(Change::node(node, format!("remove {}", all.join(", ")), |node| {
-                let mut patch = claims::patch(node, &cleaned(node), nodewright_api::time::Timestamp::now());
+                let mut patch = claims::patch(node, &cleaned(node), Timestamp::now());
                 patch["metadata"]["annotations"][keys::CLAIMS] = Value::Null;
                 Ok(patch)
             }));

@@ -174,7 +174,7 @@ pub fn choices(names: &[&str]) -> String {
     if names.is_empty() { String::new() } else { format!("; choose from {}", text::list(names, names.len())) }
 }
 
-/// The marks on a Node, whoever's they are. The taint with which Kubernetes answers a cordon is none of its own.
+/// The marks on a Node, whoever's they are. The taint that mirrors the cordon is none of its own.
 pub fn marks(node: &NodeView) -> impl Iterator<Item = Mark> {
     let taints = node.taints().filter(|taint| taint.key != keys::UNSCHEDULABLE).cloned().map(Mark::Taint);
     [Mark::Cordon].into_iter().chain(taints).chain(Mark::shields()).filter(|mark| node.has(mark))

@@ -16,6 +16,7 @@ pub const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/nodewright/lea
 pub(super) const LEADER_LEASE: &str = "nodewright.leader";
 /// A label that no node has.
 pub(super) const NO_AGENTS: &str = "example.com/agents-stopped";
+const PAYLOAD: &str = "nodewright.nvidia.com/payload";
 const EVENTS: &str = "/api/v1/namespaces/default/events";
 const PODS: &str = "/api/v1/namespaces/nodewright/pods";
 
@@ -122,10 +123,12 @@ impl Lab {
 
     /// The message in one of our Leases; null if there is none.
     pub fn payload(&self, lease: &str) -> Value {
-        let parse = |lease: Value| {
-            serde_json::from_str(lease["metadata"]["annotations"]["nodewright.nvidia.com/payload"].as_str()?).ok()
-        };
+        let parse = |lease: Value| serde_json::from_str(lease["metadata"]["annotations"][PAYLOAD].as_str()?).ok();
         self.lease(lease).and_then(parse).unwrap_or_default()
+    }
+
+    pub fn set_payload(&self, lease: &str, message: impl ToString) {
+        self.patch(&format!("{LEASES}/{lease}"), json!({"metadata": {"annotations": {PAYLOAD: message.to_string()}}}));
     }
 
     /// What a controller's pod serves at `/metrics` on its host's loopback address.

@@ -5,8 +5,6 @@ use std::time::Duration;
 use nodewright_integration::registry::Layer;
 use nodewright_integration::*;
 
-const PAYLOAD: &str = "nodewright.nvidia.com/payload";
-
 /// This many packages, the first of which has a hundred files for each.
 fn packages(lab: &Lab, name: &str, count: usize) -> Value {
     let files: Vec<_> = (0..100 * count).map(|n| (format!("skyhook-package/data/{}/{n}", n / 50), name)).collect();
@@ -56,7 +54,7 @@ fn ten_times_the_usual_input_fits_a_memory_cap_and_more_than_the_limit_is_refuse
     let mut report = lab.payload("gpu-000");
     let entry = json!({"uid": "", "revision": "", "generation": 0, "progress": "failed", "packages": {}});
     report["resources"] = (0..3000).map(|n| (n.to_string(), entry.clone())).collect();
-    lab.patch(&format!("{LEASES}/gpu-000"), json!({"metadata": {"annotations": {PAYLOAD: report.to_string()}}}));
+    lab.set_payload("gpu-000", report);
     lab.wait("the controller has read it", || !lab.payload("grant.gpu-000")["forget"].is_null());
     assert!(controller.peak_mib() < large[1] + 16.0 && agent.peak_mib() < 64.0);
 }

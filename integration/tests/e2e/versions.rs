@@ -2,11 +2,6 @@
 
 use nodewright_integration::*;
 
-fn overwrite(lab: &Lab, lease: &str, payload: &Value) {
-    let annotations = json!({"nodewright.nvidia.com/payload": payload.to_string()});
-    lab.patch(&format!("{LEASES}/{lease}"), json!({"metadata": {"annotations": annotations}}));
-}
-
 fn wait_says(lab: &Lab, text: &str) {
     lab.wait_resource("base", &format!("says {text:?}"), |it| it["status"].to_string().contains(text));
 }
@@ -26,10 +21,10 @@ fn a_report_with_only_the_required_fields_opens_the_gate_and_one_that_is_too_new
     });
     let report = json!({"nodeUid": old["nodeUid"], "bootId": old["bootId"], "key": "", "resources": {"base": said}});
 
-    overwrite(&lab, node, &with(report.clone(), json!({"format": 2})));
+    lab.set_payload(node, with(report.clone(), json!({"format": 2})));
     wait_says(&lab, "format 2, which needs a newer release");
     assert!(lab.node(node).is_gated());
-    overwrite(&lab, node, &with(report, json!({"format": 1})));
+    lab.set_payload(node, with(report, json!({"format": 1})));
     lab.wait_released(node);
 }
 
@@ -41,7 +36,7 @@ fn a_grant_that_is_too_new_is_reported_and_neither_followed_nor_replaced() {
     lab.wait_status("base", "complete");
     let mut grant = with(lab.payload("grant.gpu-000"), json!({"format": 2}));
     grant["assignments"][0]["rerun"] = json!({"id": "again"});
-    overwrite(&lab, "grant.gpu-000", &grant);
+    lab.set_payload("grant.gpu-000", &grant);
     wait_says(&lab, "the agent cannot read its grant: it has format 2");
     assert_eq!((lab.payload("grant.gpu-000"), fleet.steps("apply").len()), (grant, 1));
 }

@@ -13,7 +13,7 @@ mod steps;
 use std::cell::RefCell;
 use std::ops::Deref;
 
-use nodewright_integration::{Lab, Test, Value, json, only_on};
+use nodewright_integration::{Lab, Test, Value, json, only_on, with};
 
 const NODE: &str = "w1";
 
@@ -96,11 +96,3 @@ impl Drop for Scene {
 
 /// A script line that holds a step until the test creates `/lab/go`. It gives up when the next test empties `/lab`.
 const UNTIL_GO: &str = "touch /lab/waiting; until [ -e /lab/go ] || [ ! -e /lab/waiting ]; do sleep 0.02; done";
-
-/// `base` with the fields of `more`.
-fn with(mut base: Value, more: Value) -> Value {
-    for (key, value) in more.as_object().into_iter().flatten() {
-        base[key] = value.clone();
-    }
-    base
-}

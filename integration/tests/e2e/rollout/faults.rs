@@ -34,10 +34,7 @@ fn a_corrupt_report_and_a_dead_node_are_named_and_the_rest_finish() {
     let lab = Lab::test();
     let mut fleet = lab.simulate("gpu", 5);
     fleet.stop_agent("gpu-000");
-    lab.patch(
-        "/apis/coordination.k8s.io/v1/namespaces/nodewright/leases/gpu-000",
-        json!({"metadata": {"annotations": {"nodewright.nvidia.com/payload": "{\"resources\": ["}}}),
-    );
+    lab.set_payload("gpu-000", r#"{"resources": ["#);
     fleet.cut_power("gpu-001");
     lab.apply_resource("base", fleet.select(budget(1, rebooting("1"))));
 
