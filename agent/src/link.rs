@@ -28,9 +28,9 @@ use tokio::{
 const COALESCE: Duration = Duration::from_secs(1);
 /// A connection that died unnoticed, as across a partition, must not hang a request for ever.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
-/// An agent that has lost its watch tries again at a random moment within one of these.
+/// An agent that has lost its watch tries again at a random moment within a span that these give.
 const SHORTEST_RECONNECT: Duration = Duration::from_secs(2);
-const RECONNECT_PER_NODE: Duration = Duration::from_millis(100);
+const RECONNECT_PER_NODE: Duration = Duration::from_millis(200);
 const LONGEST_RECONNECT: Duration = Duration::from_secs(90);
 
 #[derive(Clone)]
@@ -62,7 +62,7 @@ impl Link {
                     redial = Redial::connected(grant.as_ref().and_then(|grant| grant.as_ref().ok()));
                     None
                 }
-                Err(error) => Some(redial.after(error, Instant::now())),
+                Err(error) => Some(redial.after(error)),
             };
             OptionFuture::from(wait.map(sleep)).map(|_| event.ok())
         })
@@ -138,7 +138,6 @@ struct Redial {
     /// `None` until the first answer: an agent that has just started is alone, and its node waits.
     spread: Option<Duration>,
     starting: Retry,
-    last_failure: Option<Instant>,
 }
 
 impl Redial {
@@ -151,16 +150,14 @@ impl Redial {
         Self { spread: Some(spread), ..Self::default() }
     }
 
-    fn after(&mut self, error: &watcher::Error, now: Instant) -> Duration {
+    fn after(&mut self, error: &watcher::Error) -> Duration {
         let soon = self.starting.after("cannot watch the grant", error);
-        let again = self.last_failure.replace(now).is_some_and(|last| now - last < 3 * LONGEST_RECONNECT);
-        // The API server answers, and only wants a new list.
-        let expired = matches!(error, watcher::Error::WatchError(status) if status.code == 410);
-        match self.spread {
-            None => soon,
-            Some(spread) if again && !expired => spread.mul_f64(fastrand::f64()),
-            Some(_) => SHORTEST_RECONNECT.mul_f64(fastrand::f64()),
-        }
+        let span = match error {
+            // The API server answers, and only wants a new list.
+            watcher::Error::WatchError(status) if status.code == 410 => Some(SHORTEST_RECONNECT),
+            _ => self.spread,
+        };
+        span.map_or(soon, |span| span.mul_f64(fastrand::f64()))
     }
 }
 
@@ -173,20 +170,17 @@ mod tests {
     /// When a node with this place tries, in the first `outage` seconds after it has lost its watch.
     fn tries(order: u64, outage: f64) -> Vec<f64> {
         let grant = Grant { assignments: vec![Assignment { order, ..Default::default() }], ..Default::default() };
-        let (mut redial, start) = (Redial::connected(Some(&grant)), Instant::now());
-        let mut next = |at: &f64| {
-            let wait = redial.after(&watcher::Error::NoResourceVersion, start + Duration::from_secs_f64(*at));
-            Some(at + wait.as_secs_f64())
-        };
+        let mut redial = Redial::connected(Some(&grant));
+        let mut next = |at: &f64| Some(at + redial.after(&watcher::Error::NoResourceVersion).as_secs_f64());
         std::iter::successors(next(&0.0), next).take_while(|at| *at < outage).collect()
     }
 
     #[test]
     fn a_small_fleet_is_back_at_once_and_a_large_one_leaves_the_api_server_room_to_start() {
         fastrand::seed(1);
-        assert!((0..20).all(|order| tries(order, 60.0).last().unwrap() > &58.0));
+        assert!((0..10).all(|order| tries(order, 60.0).last().unwrap() > &58.0));
         let all: Vec<f64> = (0..5000).flat_map(|order| tries(order, 60.0)).collect();
-        let busiest = (3..60).map(|second| all.iter().filter(|at| **at as u32 == second).count()).max().unwrap();
-        assert!(busiest < 300, "{busiest} in one second");
+        let busiest = (0..60).map(|second| all.iter().filter(|at| **at as u32 == second).count()).max().unwrap();
+        assert!(busiest < 200, "{busiest} in one second");
     }
 }

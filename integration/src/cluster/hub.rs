@@ -134,6 +134,11 @@ fn start_api_server() -> Result<Pid> {
     Ok(Pid::from_raw(pid.try_into()?))
 }
 
+/// How often the API server has been started in this cluster.
+pub fn api_server_starts() -> usize {
+    fs::read_to_string(layout::log("kube-apiserver")).unwrap_or_default().matches("] Version: v").count()
+}
+
 /// The hub starts it again a second later.
 pub fn kill_api_server() -> Result<()> {
     let pid = fs::read_to_string(state("kube-apiserver.pid"))?;

@@ -75,7 +75,7 @@ fn one_event(lab: &Lab, names: &[String]) -> Result<()> {
 
 /// Kills the API server, and waits until every agent watches its grant again.
 fn reconnect(lab: &Lab, nodes: usize) -> Result<()> {
-    let audit = lab.audit();
+    let (audit, killed, starts) = (lab.audit(), Instant::now(), hub::api_server_starts());
     hub::kill_api_server()?;
     lab.wait_up_to(PATIENCE, "the API server is back", || lab.get_text("/readyz").ok());
     let (ready, mut slowest, mut watching) = (Instant::now(), Duration::ZERO, BTreeSet::new());
@@ -95,8 +95,10 @@ fn reconnect(lab: &Lab, nodes: usize) -> Result<()> {
     let (taken, calls) = (ready.elapsed().as_secs_f64(), audit.our_calls());
     let mut by_second = BTreeMap::<_, usize>::new();
     calls.iter().for_each(|call| *by_second.entry(call.at.as_second()).or_default() += 1);
+    let (down, starts) = ((ready - killed).as_secs_f64(), hub::api_server_starts() - starts);
+    println!("  API server restart        {down:6.1} s until it is ready, in {starts} start(s)");
     println!(
-        "  API server restart        {taken:6.1} s until every agent is back; at most {} requests a second, {} refused \
+        "  from then on              {taken:6.1} s until every agent is back; at most {} requests a second, {} refused \
          with 429; a bystander's slowest read took {:.2} s",
         by_second.values().max().unwrap_or(&0),
         calls.iter().filter(|call| call.code == 429).count(),
