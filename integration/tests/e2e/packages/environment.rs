@@ -104,6 +104,32 @@ fn scripts_saved_on_windows_run_like_clean_ones() {
 }
 
 #[test]
+fn a_manifest_saved_on_windows_applies_like_a_clean_one() {
+    let scene = Scene::new();
+    let clean = format!(
+        "apiVersion: nodewright.nvidia.com/v1alpha1
+kind: NodeWright
+metadata: {{name: {}}}
+spec:
+  nodeSelectors: {{matchLabels: {{kubernetes.io/hostname: w1}}}}
+  packages:
+    a:
+      version: 1.0.0
+      configMap:
+        apply.sh: |
+          echo one >>/lab/trace
+          echo two >>/lab/trace
+",
+        scene.name
+    );
+    scene.apply(format!("\u{feff}{}", clean.replace('\n', "\r\n")));
+    scene.wait_complete();
+    assert_eq!(scene.sh("cat -A /lab/trace"), "one$\ntwo$");
+    scene.apply(clean);
+    assert_eq!(scene.resource(&scene.name)["metadata"]["generation"], 1);
+}
+
+#[test]
 fn a_published_step_with_crlf_line_ends_runs() {
     let scene = Scene::new();
     let step = [("skyhook-package/skyhook_dir/apply.sh", "#!/bin/sh\r\necho ran >/lab/trace\r\n")];
