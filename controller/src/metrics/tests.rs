@@ -25,7 +25,7 @@ fn report(packages: impl IntoIterator<Item = (String, String, Value)>) -> Report
         packages: packages.collect(),
         ..Default::default()
     };
-    Report { resources: [("base".into(), said)].into(), ..Report::default() }
+    Report { resources: [("base".into(), Box::new(said))].into(), ..Report::default() }
 }
 
 /// A scrape of one node, some time after it joined and reported.
