@@ -123,8 +123,8 @@ mod tests {
         fn nothing_changes_before_the_time_that_is_given(
             windows in vec(window(), 1..3),
             eve in select(&EVES[..]),
-            minutes in 0..6 * 24 * 60,
-            share in 0..100,
+            minutes in 0..6 * 24 * 60_i64,
+            share in 0..100_i32,
         ) {
             let now = format!("{eve}T00:00Z").parse::<Timestamp>().unwrap() + minutes.minutes();
             let Opening { open, until } = opening(&windows, now);
