@@ -69,7 +69,10 @@ mod tests {
                 }
                 // The registry refuses the few that we let through, such as `a._b`.
                 (Ok(ours), Err(_)) => prop_assert!(!ours.repository.split('/').any(|part| part.starts_with('.') || part.contains(['?', '%']))),
-                (Err(error), Ok(theirs)) => prop_assert!(theirs.registry().contains('_'), "{error}"),
+                // It takes some that no registry has, such as `A/b` and `a_b.c/d`.
+                (Err(error), Ok(theirs)) => {
+                    prop_assert!(theirs.registry().contains('_') || theirs.repository().contains('A'), "{error}");
+                }
                 (Err(_), Err(_)) => {}
             }
         }
