@@ -8,7 +8,7 @@ use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use nodewright_integration::cluster::hub;
-use nodewright_integration::{Fleet, Lab, NodeFacts, Process, json, must, pod};
+use nodewright_integration::{Fleet, HOSTS, Lab, NodeFacts, Process, json, must, pod};
 
 use super::{PATIENCE, USUAL, is_report, settle, wait_complete};
 use crate::bench::{QUIET, spin};
@@ -73,7 +73,7 @@ fn one_event(lab: &Lab, names: &[String]) -> Result<()> {
     Ok(())
 }
 
-/// Kills the API server, and waits until every agent watches its grant again.
+/// Kills the API server, and waits until it has taken a new watch from every agent.
 fn reconnect(lab: &Lab, nodes: usize) -> Result<()> {
     let (audit, killed, starts) = (lab.audit(), Instant::now(), hub::api_server_starts());
     hub::kill_api_server()?;
@@ -88,8 +88,10 @@ fn reconnect(lab: &Lab, nodes: usize) -> Result<()> {
             std::thread::sleep(Duration::from_millis(200));
         }
         let calls = std::mem::replace(&mut recent, lab.audit()).our_calls().into_iter();
-        // A watch from before the restart is refused as too old; the one that lasts follows a list.
-        watching.extend(calls.filter(|it| it.verb == "list" && it.code == 200 && is_report(it)).map(|it| it.node));
+        // Not every agent lists first: one whose last bookmark is still current goes on from there.
+        let watches = calls.filter(|it| it.verb == "watch" && it.code == 200 && is_report(it));
+        // The hosts' own agents must not stand in for three of the fleet.
+        watching.extend(watches.map(|it| it.node).filter(|node| !HOSTS.contains(&node.as_str())));
         assert!(ready.elapsed() < PATIENCE, "only {} agents came back", watching.len());
     }
     let (taken, calls) = (ready.elapsed().as_secs_f64(), audit.our_calls());
