@@ -50,8 +50,10 @@ impl Fault {
             [CutPower, DeleteNode, EditKernel].repeat(3),
             vec![RestartApiServer],
         ];
-        let lasts = if rng.u8(..10) == 0 { 17_000 } else { rng.u64(300..3000) };
         let fault = rng.choice(weighted.concat()).expect("there are faults");
+        // A cordon is at risk only if it is still there when a disruption ends.
+        let one_in = if fault == Cordon { 2 } else { 10 };
+        let lasts = if rng.u8(..one_in) == 0 { 17_000 } else { rng.u64(300..3000) };
         (fault, HOSTS[rng.usize(..HOSTS.len())], Duration::from_millis(lasts))
     }
 }
