@@ -25,6 +25,7 @@ use challenge::Challenge;
 /// Registries need not accept manifests above 4 MiB; image configs with long histories are larger.
 const MAX_DOCUMENT_BYTES: usize = 8 << 20;
 const MAX_REDIRECTS: usize = 10;
+const FORM: &str = "application/x-www-form-urlencoded";
 
 #[derive(Clone, Copy)]
 pub enum Object<'a> {
@@ -39,6 +40,14 @@ struct Session {
     authorization: Option<HeaderValue>,
     /// Kept so that a dead mirror costs one time-out, not one for each layer.
     unreachable: Option<Error>,
+}
+
+/// What only the server that is first asked may see. Blobs are often served by an object store that it redirects to.
+#[derive(Default)]
+struct Private {
+    headers: HeaderMap,
+    /// To be posted.
+    form: Option<String>,
 }
 
 pub struct Repository<'a> {
@@ -120,7 +129,14 @@ impl<'a> Repository<'a> {
         offset: u64,
     ) -> Result<(Response, Option<HeaderValue>), Error> {
         let endpoint = &session.endpoint;
-        let send = async |authorization| self.send(endpoint, self.url(endpoint, object), offset, authorization).await;
+        let mut headers = HeaderMap::from_iter([(header::ACCEPT, HeaderValue::from_static(manifest::ACCEPT))]);
+        let range = (offset > 0).then(|| HeaderValue::try_from(format!("bytes={offset}-")).expect("it is ASCII"));
+        headers.extend(range.map(|range| (header::RANGE, range)));
+        let send = async |authorization: Option<HeaderValue>| {
+            let mut private = Private { headers: endpoint.headers.clone(), form: None };
+            private.headers.extend(authorization.map(|value| (header::AUTHORIZATION, value)));
+            self.send(endpoint, self.url(endpoint, object), &headers, private).await
+        };
         let mut response = send(session.authorization.clone()).await?;
         if !is_refusal(response.status()) {
             return Ok((successful(response).await?, session.authorization.clone()));
@@ -184,8 +200,8 @@ impl<'a> Repository<'a> {
         challenge: &Challenge,
         login: Option<&Login>,
     ) -> Result<Option<HeaderValue>, Error> {
-        let client = async |url: Url| self.clients.get(&url, &endpoint.tls, &self.proxies).await;
-        challenge.answer(login, &endpoint.root, &self.name.repository, client).await
+        let send = async |url: Url, private: Private| self.send(endpoint, url, &HeaderMap::new(), private).await;
+        challenge.answer(login, &endpoint.root, &self.name.repository, send).await
     }
 
     fn url(&self, endpoint: &Endpoint, object: Object<'_>) -> Url {
@@ -204,23 +220,23 @@ impl<'a> Repository<'a> {
         url
     }
 
+    /// Follows redirects.
     async fn send(
         &self,
         endpoint: &Endpoint,
         mut url: Url,
-        offset: u64,
-        authorization: Option<HeaderValue>,
+        headers: &HeaderMap,
+        private: Private,
     ) -> Result<Response, Error> {
-        let mut private = endpoint.headers.clone();
-        private.extend(authorization.map(|value| (header::AUTHORIZATION, value)));
+        let (home, nothing) = (url.origin(), Private::default());
         for _ in 0..MAX_REDIRECTS {
             let client = self.clients.get(&url, &endpoint.tls, &self.proxies).await?;
-            // Blobs are often served by an object store, which must not see the registry's credentials.
-            let headers = if url.origin() == endpoint.root.origin() { private.clone() } else { HeaderMap::new() };
-            let mut request = client.get(url.clone()).headers(headers).header(header::ACCEPT, manifest::ACCEPT);
-            if offset > 0 {
-                request = request.header(header::RANGE, format!("bytes={offset}-"));
-            }
+            let private = if url.origin() == home { &private } else { &nothing };
+            let request = match &private.form {
+                Some(form) => client.post(url.clone()).header(header::CONTENT_TYPE, FORM).body(form.clone()),
+                None => client.get(url.clone()),
+            };
+            let request = request.headers(headers.clone()).headers(private.headers.clone());
             let response = request.send().await.map_err(Error::unreachable)?;
             let location = response.headers().get(header::LOCATION).filter(|_| response.status().is_redirection());
             match location.and_then(|location| url.join(location.to_str().ok()?).ok()) {

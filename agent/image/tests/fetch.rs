@@ -4,7 +4,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs,
-    io::{BufRead, BufReader, Write},
+    io::{BufRead, BufReader, Read, Write},
     net::TcpListener,
     sync::{Arc, Mutex},
 };
@@ -13,7 +13,7 @@ use nodewright_image::{Error, ErrorKind, Image, Settings, Source, Store};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-/// Serves each request's head to `answer`, and keeps the heads.
+/// Serves each request, as text, to `answer`, and keeps them.
 struct Server {
     host: String,
     requests: Arc<Mutex<Vec<String>>>,
@@ -28,11 +28,13 @@ impl Server {
             for mut stream in listener.incoming().flatten() {
                 let mut reader = BufReader::new(&stream);
                 // The attempt at TLS that comes before plain HTTP.
-                if !reader.fill_buf().unwrap_or_default().starts_with(b"GET") {
+                if !reader.fill_buf().unwrap_or_default().first().is_some_and(u8::is_ascii_uppercase) {
                     continue;
                 }
-                let lines = reader.lines().map_while(Result::ok).take_while(|line| !line.is_empty());
-                let head = lines.collect::<Vec<_>>().join("\n");
+                let lines = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+                let mut head: String = lines.map(|line| line + "\n").collect();
+                let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+                reader.take(length.unwrap_or(0)).read_to_string(&mut head).unwrap();
                 requests.lock().unwrap().push(head.clone());
                 let _ = stream.write_all(&answer(&head));
             }
@@ -151,6 +153,28 @@ async fn the_login_that_works_buys_a_token_which_no_redirect_sees() {
     let secrets = ["wrong", "right"].map(|password| secret(password).to_string().into_bytes());
     Cache::of(&server).fetch(&server.source(), &secrets).await.unwrap();
     assert_eq!((storage.count("GET"), storage.count("Bearer")), (1, 0));
+}
+
+#[tokio::test]
+async fn a_token_service_may_redirect_and_only_its_own_host_sees_the_login() {
+    let logins = [
+        (json!({ "username": "u", "password": "right" }), "Basic dTpyaWdodA=="),
+        (json!({ "identitytoken": "a&b" }), "refresh_token=a%26b"),
+    ];
+    for (login, sign) in logins {
+        let elsewhere = Server::start(|_| reply(200, "", br#"{"access_token":"T"}"#));
+        let location = format!("location: http://{}/token\r\n", elsewhere.host);
+        let server = Server::start(move |head| match head {
+            _ if head.contains(" /old") => reply(307, "location: /new\r\n", b""),
+            _ if head.contains(" /new") && head.contains(sign) => reply(302, &location, b""),
+            _ if !head.contains("Bearer T") => reply(401, "www-authenticate: Bearer realm=\"/old\"\r\n", b""),
+            _ => registry(head),
+        });
+        let secret = json!({ "auths": { &server.host: login } }).to_string().into_bytes();
+        Cache::of(&server).fetch(&server.source(), &[secret]).await.unwrap();
+        assert_eq!((elsewhere.count("GET"), elsewhere.count(sign)), (1, 0));
+        assert_eq!(server.count("scope=repository%3Ateam%2Fpkg%3Apull"), 1 + usize::from(sign.contains("refresh")));
+    }
 }
 
 #[tokio::test]

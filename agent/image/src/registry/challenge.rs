@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use reqwest::{
-    Client, StatusCode, Url,
+    Response, StatusCode, Url,
     header::{self, HeaderMap, HeaderValue},
 };
 use serde::Deserialize;
 
+use super::Private;
 use crate::{Error, ErrorKind, credentials::Login};
 
 #[derive(Debug, PartialEq)]
@@ -27,21 +28,19 @@ impl Challenge {
     }
 
     /// `None` if this login, or having none, is refused.
-    pub async fn answer<F: Future<Output = Result<Client, Error>>>(
+    pub(super) async fn answer<F: Future<Output = Result<Response, Error>>>(
         &self,
         login: Option<&Login>,
         registry: &Url,
         repository: &str,
-        client: impl FnOnce(Url) -> F,
+        send: impl FnOnce(Url, Private) -> F,
     ) -> Result<Option<HeaderValue>, Error> {
         if let Some(token) = login.and_then(Login::bearer_token) {
             return Ok(secret(format!("Bearer {token}")));
         }
-        let basic = login.and_then(Login::basic);
-        let Self::Bearer(parameters) = self else {
-            let encoded = basic.map(|(user, password)| BASE64_STANDARD.encode(format!("{user}:{password}")));
-            return Ok(encoded.and_then(|encoded| secret(format!("Basic {encoded}"))));
-        };
+        let basic = login.and_then(Login::basic).map(|(user, password)| format!("{user}:{password}"));
+        let basic = basic.and_then(|pair| secret(format!("Basic {}", BASE64_STANDARD.encode(pair))));
+        let Self::Bearer(parameters) = self else { return Ok(basic) };
         let realm = parameters.get("realm").and_then(|realm| registry.join(realm).ok());
         let mut realm =
             realm.ok_or_else(|| Error::new(ErrorKind::Unreachable, "its challenge names no token service"))?;
@@ -49,34 +48,28 @@ impl Challenge {
         let mut fields = Vec::new();
         fields.extend(parameters.get("service").map(|service| ("service", service.as_str())));
 
-        let client = client(realm.clone()).await?;
-        let request = if let Some(token) = login.and_then(Login::refresh_token) {
+        let mut private = Private::default();
+        if let Some(token) = login.and_then(Login::refresh_token) {
             fields.push(("scope", &scope));
             fields.extend([("grant_type", "refresh_token"), ("client_id", "nodewright"), ("refresh_token", token)]);
-            let request = client.post(realm.clone()).header(header::CONTENT_TYPE, "application/x-www-form-urlencoded");
             // A form is encoded as a query is.
-            realm.query_pairs_mut().clear().extend_pairs(fields);
-            request.body(realm.query().unwrap_or_default().to_owned())
+            private.form =
+                realm.clone().query_pairs_mut().clear().extend_pairs(fields).finish().query().map(Into::into);
         } else {
             // A query names each scope by itself, and a form all in one.
-            fields.extend(scope.split(' ').map(|scope| ("scope", scope)));
-            let request = client.get(realm).query(&fields);
-            match basic {
-                Some((user, password)) => request.basic_auth(user, Some(password)),
-                None => request,
-            }
-        };
-        token(request).await.map_err(|error| error.context("token service"))
+            realm.query_pairs_mut().extend_pairs(fields).extend_pairs(scope.split(' ').map(|scope| ("scope", scope)));
+            private.headers.extend(basic.map(|value| (header::AUTHORIZATION, value)));
+        }
+        async { token(send(realm, private).await?).await }.await.map_err(|error| error.context("token service"))
     }
 }
 
-async fn token(request: reqwest::RequestBuilder) -> Result<Option<HeaderValue>, Error> {
+async fn token(response: Response) -> Result<Option<HeaderValue>, Error> {
     #[derive(Deserialize)]
     struct Grant {
         token: Option<String>,
         access_token: Option<String>,
     }
-    let response = request.send().await.map_err(Error::unreachable)?;
     if response.status().is_client_error() && response.status() != StatusCode::TOO_MANY_REQUESTS {
         return Ok(None);
     }
