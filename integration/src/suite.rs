@@ -20,7 +20,7 @@ const QUICK: [&str; 14] = [
     "packages::lifecycle::",
     "disruption::ownership::",
     "rollout::order::",
-    "health::quarantine::",
+    "health::quarantine::each_fault",
     "versions::",
 ];
 
