@@ -96,14 +96,16 @@ fn every_verb_that_the_roles_grant_is_used() {
 
     let undoable = |version: &str| json!({"version": version, "uninstall": {"enabled": true}});
     lab.apply(skyhook("legacy", on_nodes(&[host], json!({"packages": {"a": undoable("1")}}))));
+    // A gated node is outside the budget, and would leave the first revision before the test came back to it.
+    [host, other].iter().for_each(|node| lab.untaint(node, GATE));
     // Going back to a revision that a node still runs patches it; going on from it deletes it.
-    for (version, hold) in [("1", 9), ("2", 0), ("1", 0), ("3", 9)] {
-        let spec = json!({"interruptionBudget": {"count": hold}, "packages": {"a": undoable(version)}, "additionalTolerations": [{"operator": "Exists"}]});
+    let edits = [("1", 9, "complete"), ("2", 0, "blocked"), ("1", 0, "complete"), ("3", 9, "complete")];
+    for (version, budget, status) in edits {
+        let spec = json!({"interruptionBudget": {"count": budget}, "packages": {"a": undoable(version)}});
         lab.apply_resource("base", on_nodes(&[host], spec));
-        lab.wait_resource("base", "has settled", |it| hold == 0 || it["status"]["status"] == "complete");
+        lab.wait_status("base", status);
     }
     for (name, node, by_deletion) in [("evicts", host, false), ("deletes", other, true)] {
-        lab.untaint(node, GATE);
         lab.create_pod(&pod(name, node));
         lab.wait_running(name, node);
         let drain = json!({"notice": "1s", "drainConfig": {"disableEviction": by_deletion}});
