@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use futures::TryFutureExt;
 use reqwest::{
     Response, StatusCode, Url,
     header::{self, HeaderMap, HeaderValue},
@@ -60,7 +61,7 @@ impl Challenge {
             realm.query_pairs_mut().extend_pairs(fields).extend_pairs(scope.split(' ').map(|scope| ("scope", scope)));
             private.headers.extend(basic.map(|value| (header::AUTHORIZATION, value)));
         }
-        async { token(send(realm, private).await?).await }.await.map_err(|error| error.context("token service"))
+        send(realm, private).and_then(token).await.map_err(|error| error.context("token service"))
     }
 }
 
