@@ -101,4 +101,11 @@ mod tests {
             assert!((50..150).contains(&in_first_tenth), "{in_first_tenth}");
         }
     }
+
+    #[test]
+    fn an_insistent_client_asks_again_soon_however_long_it_is_told_to_wait() {
+        let mut policy = Throttled { persistence: Persistence::Insistent, refusals: 0 };
+        let waits = [(); 20].map(|()| policy.wait(Duration::from_secs(32)));
+        assert!(waits.iter().all(|wait| (100..=200).contains(&wait.as_millis())), "{waits:?}");
+    }
 }
