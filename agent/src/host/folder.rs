@@ -155,18 +155,20 @@ fn make_steps_runnable(folder: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// The script as it was meant, if a Windows editor has saved it. No shell could run it as it is.
+/// The step as it was meant, if a Windows editor has saved it. No shell could run it as it is.
 fn unix_script(saved: &[u8]) -> Option<Vec<u8>> {
     let decoded = Encoding::for_bom(saved).map(|(encoding, _)| encoding.decode(saved).0);
     let text = decoded.as_deref().map_or(saved, str::as_bytes);
-    let lines = || text.split_inclusive(|byte| *byte == b'\n');
+    let first = text.split_inclusive(|byte| *byte == b'\n').next()?;
     // A program has zeros in it.
-    let crlf = lines().next().is_some_and(|first| first.ends_with(b"\r\n")) && !text.contains(&0);
-    let unix = lines().flat_map(|line| match line.strip_suffix(b"\r\n").filter(|_| crlf) {
-        Some(bare) => [bare, b"\n"],
-        None => [line, b""],
-    });
-    (crlf || decoded.is_some()).then(|| unix.flatten().copied().collect())
+    let crlf = first.ends_with(b"\r\n") && !text.contains(&0);
+    (crlf || decoded.is_some()).then(|| unix_lines(text))
+}
+
+/// The last line loses its CR even without an LF, which a template may have trimmed.
+fn unix_lines(text: &[u8]) -> Vec<u8> {
+    let lines = text.split(|byte| *byte == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line));
+    lines.collect::<Vec<_>>().join(&b'\n')
 }
 
 fn write_config(folder: &Path, job: &Job) -> io::Result<()> {
@@ -178,7 +180,7 @@ fn write_config(folder: &Path, job: &Job) -> io::Result<()> {
         if Path::new(name).file_name().is_none_or(|file| file != name.as_str()) {
             return Err(io::Error::other(format!("configMap key {name:?} is not a file's name")));
         }
-        let script = name.ends_with(".sh").then(|| unix_script(content.as_bytes())).flatten();
+        let script = name.ends_with(".sh").then(|| unix_lines(content.trim_start_matches('\u{feff}').as_bytes()));
         remove_tree(&config.join(name))?;
         fs::write(config.join(name), script.as_deref().unwrap_or(content.as_bytes()))?;
     }

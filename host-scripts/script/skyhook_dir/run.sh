@@ -1,18 +1,5 @@
 #!/bin/bash
-# Runs the configMap's script that $1 names. For a clean script it starts no other process.
-
-# Editors on Windows leave a byte order mark and CRLF line ends, which shells take for part of a command.
-# Files are mended in place, and all of them, because scripts source each other.
-mend_scripts() {
-    local LC_ALL=C file text
-    for file in "$SKYHOOK_DIR"/configmaps/*.sh; do
-        [[ -f $file ]] || continue
-        IFS= read -r -d '' text <"$file"
-        if [[ $text == $'\xef\xbb\xbf'* || $text == *$'\r\n'* || $text == *$'\r' ]]; then
-            LC_ALL=C sed -i -e $'1s/^\xef\xbb\xbf//' -e $'s/\r$//' "$file" || exit
-        fi
-    done
-}
+# Runs the configMap's script that $1 names. It starts no other process.
 
 # Function-local names, so that no variable of the package's `env` is overwritten.
 choose_command() {
@@ -33,6 +20,5 @@ choose_command() {
     _nodewright_command=("$interpreter" ${argument:+"$argument"} "$script")
 }
 
-mend_scripts
 choose_command "$1"
 exec "${_nodewright_command[@]}"

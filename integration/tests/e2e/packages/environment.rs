@@ -130,6 +130,16 @@ spec:
 }
 
 #[test]
+fn an_images_config_scripts_lose_mixed_line_ends_and_a_final_carriage_return() {
+    let scene = Scene::new();
+    let step = "cat -A configmaps/mixed.sh configmaps/data >/lab/trace";
+    let image = scene.push("mixed:1.0.0", vec![package_layer("mixed", "1.0.0", &[("apply", step)])]).repository;
+    let config = json!({"mixed.sh": "#!/bin/sh\none\r\ntwo\r", "data": "\nkept\r\n"});
+    scene.install(json!({"a": {"version": "1.0.0", "image": image, "configMap": config}}));
+    assert_eq!(scene.trace(), ["#!/bin/sh$", "one$", "two$", "kept^M$"]);
+}
+
+#[test]
 fn a_published_step_with_crlf_line_ends_runs() {
     let scene = Scene::new();
     let step = [("skyhook-package/skyhook_dir/apply.sh", "#!/bin/sh\r\necho ran >/lab/trace\r\n")];
