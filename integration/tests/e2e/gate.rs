@@ -97,6 +97,27 @@ fn an_edit_in_mid_run_keeps_the_taint_until_the_new_revision_is_complete() {
 }
 
 #[test]
+fn a_complete_report_of_the_revision_before_an_edit_opens_no_gate() {
+    let lab = Lab::test();
+    lab.apply_resource("base", on_nodes(&["w1"], required(script(HOLD))));
+    lab.wait_held("w1");
+
+    // The controller learns of the report and of the edit together.
+    lab.stop_controller();
+    lab.let_go("w1");
+    lab.wait("w1 reports", || lab.payload("w1")["resources"]["base"]["progress"] == "complete");
+    lab.on("w1", "rm /lab/held /lab/go");
+    lab.apply_resource("base", on_nodes(&["w1"], required(with(script(HOLD), json!({"version": "2.0.0"})))));
+    let mut history = lab.record_nodes();
+    lab.start_controller();
+    lab.wait_held("w1");
+    assert!(history.of("w1").iter().all(NodeFacts::is_gated));
+
+    lab.let_go("w1");
+    lab.wait_released("w1");
+}
+
+#[test]
 fn a_restarted_controller_opens_no_gate_on_part_of_the_resources() {
     let lab = Lab::test();
     lab.apply_resource("done", required(script("true")));
@@ -120,6 +141,24 @@ fn a_restarted_controller_opens_no_gate_on_part_of_the_resources() {
     for host in ["w1", "w2"] {
         lab.let_go(host);
         lab.wait_released(host);
+    }
+}
+
+#[test]
+fn the_gate_opens_only_after_an_uncached_read_of_both_kinds_of_resource() {
+    let lab = Lab::test();
+    lab.apply_resource("base", on_nodes(&["w1"], required(script(HOLD))));
+    lab.wait_held("w1");
+    lab.wait_node_status("w1", "base", "in_progress");
+
+    let audit = lab.audit();
+    lab.let_go("w1");
+    lab.wait_released("w1");
+    for kind in ["nodewrights", "skyhooks"] {
+        lab.wait(&format!("the audit log has a list of {kind}, and then the untaint"), || {
+            let mut later = audit.our_calls().into_iter().skip_while(|it| !(it.verb == "list" && it.resource == kind));
+            later.any(|call| call.is_write() && call.resource == "nodes" && call.name == "w1")
+        });
     }
 }
 

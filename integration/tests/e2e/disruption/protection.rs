@@ -31,6 +31,24 @@ fn idle_nodes_go_first_and_a_busy_one_waits_uncordoned() {
 }
 
 #[test]
+fn a_busy_node_that_has_the_slot_gives_way_to_idle_ones() {
+    let lab = Fleet::new();
+    lab.run_pods(&[job("training", "w1")]);
+    let mut history = lab.record_nodes();
+    lab.apply_resource("tuning", on_nodes(&["w1"], sparing_jobs()));
+    lab.wait_node("w1", "takes no new pods", is_down);
+
+    lab.apply_resource("tuning", sparing_jobs());
+    lab.wait_node_status("w2", "tuning", "complete");
+    lab.wait_node_status("w3", "tuning", "complete");
+    assert!(lab.is_running("training", "w1") && lab.runs("w1") == 0);
+
+    lab.delete(&format!("{PODS}/training"));
+    lab.wait_status("tuning", "complete");
+    assert_eq!(most_down(&history.all()), 1);
+}
+
+#[test]
 fn a_fleet_that_is_always_busy_finishes_one_node_at_a_time() {
     let lab = Fleet::new();
     lab.run_pods(&HOSTS.map(|host| job(&format!("old-{host}"), host)));
