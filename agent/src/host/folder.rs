@@ -159,7 +159,7 @@ fn make_steps_runnable(folder: &Path) -> anyhow::Result<()> {
 fn unix_script(saved: &[u8]) -> Option<Vec<u8>> {
     let decoded = Encoding::for_bom(saved).map(|(encoding, _)| encoding.decode(saved).0);
     let text = decoded.as_deref().map_or(saved, str::as_bytes);
-    let first = text.split_inclusive(|byte| *byte == b'\n').next()?;
+    let first = text.split_inclusive(|byte| *byte == b'\n').next().unwrap_or_default();
     // A program has zeros in it.
     let crlf = first.ends_with(b"\r\n") && !text.contains(&0);
     (crlf || decoded.is_some()).then(|| unix_lines(text))
@@ -225,6 +225,7 @@ mod tests {
             assert_eq!(unix_script(bytes).unwrap(), meant.as_bytes());
         }
         assert_eq!(unix_script(b"#!/bin/sh\r\n# caf\xe9\r\n").unwrap(), b"#!/bin/sh\n# caf\xe9\n");
+        assert_eq!(unix_script("\u{feff}".as_bytes()).unwrap(), b"");
         for bytes in [meant.as_bytes(), b"#!/bin/sh\nprintf '\r\n'", b"\x7fELF\0\r\n"] {
             assert_eq!(unix_script(bytes), None);
         }
