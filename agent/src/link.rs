@@ -2,13 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{FutureExt, Stream, StreamExt, future::OptionFuture};
+use futures::{FutureExt, Stream, StreamExt, TryStreamExt, future::OptionFuture};
 use k8s_openapi::api::{apps::v1::ControllerRevision, coordination::v1::Lease, core::v1::Node};
 use kube::{
     Api, Client,
     api::{Patch, PatchParams},
     core::PartialObjectMeta,
-    runtime::watcher,
+    runtime::watcher::{self, Event, watcher},
 };
 use nodewright_api::{
     id::RevisionId,
@@ -18,16 +18,14 @@ use nodewright_api::{
     },
     time::Timestamp,
 };
-use nodewright_service::Retry;
+use nodewright_service::{Retry, watch_config};
 use tokio::{
     sync::watch,
-    time::{Instant, sleep, timeout, timeout_at},
+    time::{Instant, sleep, timeout_at},
 };
 
 /// Progress that is over sooner than this is never reported.
 const COALESCE: Duration = Duration::from_secs(1);
-/// A connection that died unnoticed, as across a partition, must not hang a request for ever.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// An agent that has lost its watch tries again at a random moment within a span that these give.
 const SHORTEST_RECONNECT: Duration = Duration::from_secs(2);
 const RECONNECT_PER_NODE: Duration = Duration::from_millis(200);
@@ -45,6 +43,8 @@ pub struct Link {
 pub struct Outbox {
     pub report: Report,
     pub rewrites: u64,
+    /// The node is being drained for us, which the controller goes on with only while it hears from us.
+    pub awaited: bool,
 }
 
 impl Link {
@@ -55,7 +55,24 @@ impl Link {
     /// Each version of the grant, starting with the current one; `None` while there is none.
     pub fn grants(&self) -> impl Stream<Item = Option<Result<Grant, Unreadable>>> + Send + use<> {
         let mut redial = Redial::default();
-        watcher::watch_object(self.namespaced::<Lease>(), &protocol::grant_name(&self.node)).filter_map(move |event| {
+        let config = watch_config().fields(&format!("metadata.name={}", protocol::grant_name(&self.node)));
+        let mut listed = None;
+        let versions = watcher(self.namespaced::<Lease>(), config).try_filter_map(move |event| {
+            std::future::ready(Ok(match event {
+                Event::Init => {
+                    listed = None;
+                    None
+                }
+                Event::InitApply(lease) => {
+                    listed = Some(lease);
+                    None
+                }
+                Event::InitDone => Some(listed.take()),
+                Event::Apply(lease) => Some(Some(lease)),
+                Event::Delete(_) => Some(None),
+            }))
+        });
+        versions.filter_map(move |event| {
             let event = event.map(|lease| lease.as_ref().map(protocol::payload::<Grant>));
             let wait = match &event {
                 Ok(grant) => {
@@ -69,7 +86,7 @@ impl Link {
     }
 
     pub async fn node(&self) -> anyhow::Result<Node> {
-        Ok(timeout(REQUEST_TIMEOUT, Api::all(self.client.clone()).get(&self.node)).await??)
+        Ok(Api::all(self.client.clone()).get(&self.node).await?)
     }
 
     /// Waits until the Node exists and can be read.
@@ -85,7 +102,7 @@ impl Link {
 
     pub async fn revision(&self, id: &RevisionId) -> Result<Arc<Revision>, Failure> {
         let read = async {
-            let stored: ControllerRevision = timeout(REQUEST_TIMEOUT, self.namespaced().get(id.as_str())).await??;
+            let stored: ControllerRevision = self.namespaced().get(id.as_str()).await?;
             anyhow::Ok(Arc::new(Revision::read(&stored)?))
         };
         read.await.map_err(|error| Failure::new(FailureReason::RevisionUnavailable, format!("revision {id}: {error}")))
@@ -101,13 +118,15 @@ impl Link {
                 continue;
             }
             retry = Retry::default();
-            let renewal = if sent.report.is_working() { RENEW_WORKING } else { RENEW_IDLE };
+            let renewal = if sent.report.is_working() || sent.awaited { RENEW_WORKING } else { RENEW_IDLE };
             let mut due = Instant::now() + renewal.mul_f64(1.0 - fastrand::f64() / 10.0);
             while let Ok(changed) = timeout_at(due, outbox.changed()).await {
                 let next = outbox.borrow_and_update();
                 match changed {
                     Err(_) => return,
                     Ok(()) if next.rewrites != sent.rewrites || is_urgent(&sent.report, &next.report) => break,
+                    // That alone is no news.
+                    Ok(()) if next.report == sent.report && !next.awaited => {}
                     Ok(()) => due = due.min(Instant::now() + COALESCE),
                 }
             }
@@ -117,7 +136,7 @@ impl Link {
     async fn write(&self, report: &Report) -> anyhow::Result<()> {
         let lease = Patch::Apply(report.to_lease(&self.node, Timestamp::now()));
         let (name, params) = (protocol::report_name(&self.node), PatchParams::apply(keys::MANAGER).force());
-        timeout(REQUEST_TIMEOUT, self.namespaced::<PartialObjectMeta<Lease>>().patch(&name, &params, &lease)).await??;
+        self.namespaced::<PartialObjectMeta<Lease>>().patch(&name, &params, &lease).await?;
         Ok(())
     }
 }
@@ -127,6 +146,8 @@ fn is_urgent(sent: &Report, next: &Report) -> bool {
     let is_outcome = |progress: Progress| !matches!(progress, Progress::Working | Progress::Pending);
     // While the work goes on, a used permit is news that comes soon enough with its outcome.
     sent.node_uid != next.node_uid
+        || next.newer_grant.is_some()
+        || (sent.answered != next.answered && next.is_asking())
         || (sent.settled != next.settled && !next.is_working())
         || next.resources.iter().any(|(name, it)| is_outcome(it.progress) && sent.resources.get(name) != Some(it))
 }

@@ -15,6 +15,8 @@ use std::{
 use nodewright_api::{text, time::Timestamp};
 use serde::{Deserialize, Serialize};
 
+/// Holds the logbooks, under the root of the logs.
+pub const FOLDER: &str = ".nodewright";
 /// Log files for each step.
 pub const KEPT: usize = 5;
 /// `kubectl exec` joins the agent's namespaces, which are the host's. This is the agent's program as seen from there.
@@ -74,7 +76,7 @@ impl Logbook {
     pub fn of(log_root: &Path, resource: &str, package: &str) -> io::Result<Self> {
         match [resource, package].into_iter().find(|name| Path::new(name).file_name() != Some(name.as_ref())) {
             Some(name) => Err(io::Error::other(format!("{name:?} is not the name of a resource or a package"))),
-            None => Ok(Self(log_root.join(".nodewright").join(resource).join(package))),
+            None => Ok(Self(log_root.join(FOLDER).join(resource).join(package))),
         }
     }
 

@@ -52,7 +52,11 @@ fn main() -> anyhow::Result<()> {
         let client = nodewright_service::client(config, nodewright_service::Persistence::Polite)?;
         let link = Link { client, namespace, node: arguments.node };
         let host = LinuxHost::new(arguments.host, format!("/proc/self/fd/{}", runner.as_raw_fd()).into());
-        service.stop.run_until_cancelled(engine::run(host, link, service.ready)).await.unwrap_or(Ok(()))
+        service
+            .stop
+            .run_until_cancelled(engine::run(host, link, service.ready, service.watchdog))
+            .await
+            .unwrap_or(Ok(()))
     });
     // Threads that wait for steps are left behind; the steps go on, and the next agent re-attaches.
     runtime.shutdown_background();

@@ -8,8 +8,8 @@ use kube::{
     core::{ObjectMeta, schema::StructuralSchemaRewriter},
 };
 use schemars::{JsonSchema, generate::SchemaSettings};
-use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::{Value, json};
+use serde::{Deserialize, Deserializer, Serialize, de::Error};
+use serde_json::{Map, Value, json};
 
 use crate::{
     keys,
@@ -37,20 +37,52 @@ impl Group {
 }
 
 /// Packages for the hosts of selected nodes.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct NodeWright {
     #[schemars(skip)]
     pub metadata: ObjectMeta,
     #[schemars(extend("default" = {}))]
     pub spec: Spec,
-    #[serde(default, deserialize_with = "if_readable")]
-    #[schemars(!default)]
     pub status: Option<Status>,
+    /// What is wrong with the spec, which then has only its other fields. Another CRD than ours can admit anything.
+    #[serde(skip)]
+    pub unreadable: Option<String>,
 }
 
-/// A status that upstream's operator wrote need not fit ours, and is about to be replaced.
-fn if_readable<'de, D: Deserializer<'de>>(status: D) -> Result<Option<Status>, D::Error> {
-    Ok(serde_json::from_value(Value::deserialize(status)?).ok())
+impl<'de> Deserialize<'de> for NodeWright {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        struct Stored {
+            metadata: ObjectMeta,
+            #[serde(default)]
+            spec: Map<String, Value>,
+            #[serde(default)]
+            status: Value,
+        }
+        let Stored { metadata, spec, status } = Stored::deserialize(deserializer)?;
+        let (spec, unreadable) = read_spec(spec).map_err(D::Error::custom)?;
+        // A status that upstream's operator wrote need not fit ours, and is about to be replaced.
+        Ok(Self { metadata, spec, status: serde_json::from_value(status).ok(), unreadable })
+    }
+}
+
+/// The fields that can be read, and what is wrong with the others.
+fn read_spec(mut fields: Map<String, Value>) -> serde_json::Result<(Spec, Option<String>)> {
+    if let Ok(spec) = Spec::deserialize(&fields) {
+        return Ok((spec, None));
+    }
+    let mut errors = Vec::new();
+    for (name, value) in fields.clone() {
+        let Err(error) = serde_json::from_value::<Spec>(json!({&name: value})) else { continue };
+        errors.push(format!("spec.{name}: {:.200}", error.to_string()));
+        // In doubt, the gate stays shut.
+        if name == "runtimeRequired" {
+            fields.insert(name, true.into());
+        } else {
+            fields.remove(&name);
+        }
+    }
+    Ok((Spec::deserialize(&fields)?, Some(errors.join("; "))))
 }
 
 /// How a rollout moves through a fleet.

@@ -17,6 +17,8 @@ pub const DISRUPTION_AT: &str = "nodewright.nvidia.com/disruption-at";
 pub const ROLE: &str = "nodewright.nvidia.com/role";
 pub const STATUS: &str = "nodewright.nvidia.com/status";
 pub const RESOURCE_UID: &str = "nodewright.nvidia.com/resource-uid";
+/// On the leader's Lease: why the leader does nothing.
+pub const STANDING_BY: &str = "nodewright.nvidia.com/standing-by";
 
 pub const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
 pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";

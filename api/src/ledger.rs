@@ -25,9 +25,10 @@ pub struct Ledger {
     /// The boot in which the node was last seen open to workloads. A node that has one is not fresh.
     #[serde(skip_serializing_if = "is_default")]
     pub released: Option<BootId>,
-    /// Resources whose `cordon: true` has had its turn.
+    /// Resources whose `cordon: true` has had its turn, by name, so that one which is made again has no second.
+    /// The first release stored their UIDs.
     #[serde(skip_serializing_if = "is_default")]
-    pub cordoned: BTreeSet<ResourceUid>,
+    pub cordoned: BTreeSet<String>,
     /// Resources for which upstream's record of this node has been taken over, by name.
     #[serde(skip_serializing_if = "is_default")]
     pub inherited: BTreeSet<String>,
@@ -130,6 +131,15 @@ pub struct Cycle {
     /// Someone removed one of the marks. Nothing more is done on the strength of them, even if it comes back.
     #[serde(default, skip_serializing_if = "is_default")]
     pub overruled: bool,
+    /// The resources that it served before its present purpose.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub served: BTreeSet<ResourceUid>,
+}
+
+impl Cycle {
+    pub fn has_served(&self, resource: &ResourceUid) -> bool {
+        self.purpose.is_for(resource) || self.served.contains(resource)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

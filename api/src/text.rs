@@ -1,4 +1,4 @@
-//! Making text fit where space is limited.
+//! Making text fit: where space is limited, into JSON that others re-encode, and to the name that was meant.
 
 use sha2::{Digest, Sha256};
 
@@ -31,6 +31,33 @@ pub fn list(names: impl IntoIterator<Item = impl AsRef<str>>, total: usize) -> S
         0 => shown.join(", "),
         more => format!("{} and {more} more", shown.join(", ")),
     }
+}
+
+/// The same JSON, with these characters written as `\uXXXX`. They must be ones that occur only inside strings.
+pub fn escape_in_json(json: &str, is_escaped: impl Fn(char) -> bool) -> String {
+    let mut escaped = String::with_capacity(json.len());
+    for character in json.chars() {
+        if is_escaped(character) {
+            escaped.extend(character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
+}
+
+/// The name that takes the fewest edits to reach, whatever the case.
+pub fn nearest<'a>(name: &str, names: &[&'a str]) -> Option<&'a str> {
+    names.iter().copied().min_by_key(|other| edits(name, other))
+}
+
+/// The nearest name, if a slip of the finger could have made `name` of it.
+pub fn misspelling_of<'a>(name: &str, names: &[&'a str]) -> Option<&'a str> {
+    nearest(name, names).filter(|other| *other != name && edits(name, other) <= 2)
+}
+
+fn edits(a: &str, b: &str) -> usize {
+    strsim::osa_distance(&a.to_lowercase(), &b.to_lowercase())
 }
 
 #[cfg(test)]

@@ -83,6 +83,11 @@ pub fn from_api(time: k8s_openapi::jiff::Timestamp) -> Timestamp {
     Timestamp::from_microsecond(time.as_microsecond()).unwrap_or_default()
 }
 
+/// Reads a `Date` header.
+pub fn from_http(date: &str) -> Option<Timestamp> {
+    jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date).ok()
+}
+
 pub fn to_api(time: Timestamp) -> k8s_openapi::jiff::Timestamp {
     k8s_openapi::jiff::Timestamp::from_microsecond(time.as_microsecond()).unwrap_or_default()
 }

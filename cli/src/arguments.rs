@@ -62,6 +62,8 @@ pub enum Verb {
     Disable { resource: String },
     /// Undo disable
     Enable { resource: String },
+    /// Finish a resource's deletion without uninstalling what is left
+    Abandon { resource: String },
     /// Run a resource's packages again on all of its nodes, from the first batch
     Reset {
         resource: String,
@@ -78,7 +80,7 @@ pub enum Verb {
     /// List nodes, or act on some
     #[command(subcommand)]
     Node(NodeVerb),
-    /// Follow or rerun a package; write and publish one
+    /// Follow, stop or rerun a package; write and publish one
     #[command(subcommand)]
     Package(PackageVerb),
     /// After uninstalling, remove NodeWright's marks, finalizers and Leases
@@ -147,6 +149,12 @@ pub enum PackageVerb {
         selection: Selection,
         #[arg(long, hide = true, value_parser = no_stage)]
         stage: Option<Stage>,
+    },
+    /// Stop a package's running step; the host then counts as half-changed
+    Cancel {
+        package: String,
+        #[command(flatten)]
+        selection: Selection,
     },
     /// Print the output of a package's steps
     Logs(Logs),

@@ -9,6 +9,8 @@ use kube::{
     api::ListParams,
     config::{KubeConfigOptions, Kubeconfig},
 };
+use nodewright_api::lenient::Lenient;
+use nodewright_service::SILENCE_DEADLINE;
 use serde::de::DeserializeOwned;
 
 pub const DEFAULT_NAMESPACE: &str = "nodewright";
@@ -45,8 +47,10 @@ impl Options {
                 None => Config::infer().await?,
             })
         };
-        let client = config.await.context("cannot use the kubeconfig")?.try_into()?;
-        Ok(Connection { client, options: self.clone() })
+        let mut config = config.await.context("cannot use the kubeconfig")?;
+        config.read_timeout = Some(SILENCE_DEADLINE);
+        config.write_timeout = Some(SILENCE_DEADLINE);
+        Ok(Connection { client: config.try_into()?, options: self.clone() })
     }
 }
 
@@ -93,4 +97,12 @@ pub async fn list<K: Resource + Clone + DeserializeOwned + Debug>(api: Api<K>, p
         Err(kube::Error::Api(status)) if status.code == 404 => Ok(Vec::new()),
         list => Ok(list.with_context(|| format!("cannot list {}", api.resource_url()))?.items),
     }
+}
+
+/// Like [`list`], without the objects that cannot be read. The controller passes over those too.
+pub async fn list_readable<K>(api: Api<Lenient<K>>, params: ListParams) -> Result<Vec<K>>
+where
+    K: Resource + Clone + DeserializeOwned + Debug,
+{
+    Ok(list(api, params).await?.into_iter().filter_map(|item| item.object.ok()).collect())
 }

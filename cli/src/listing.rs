@@ -29,7 +29,7 @@ struct NodeRow {
 #[derive(Serialize)]
 pub struct PackageRow {
     node: String,
-    resource: String,
+    pub resource: String,
     pub package: String,
     /// The one that the node is at, which may not be the resource's yet.
     pub version: String,
@@ -42,21 +42,32 @@ pub struct PackageRow {
 }
 
 impl PackageRow {
-    pub fn all(cluster: &Cluster, member: &Member, resource: &Resource) -> Vec<Self> {
-        let said = member.said().and_then(|report| report.resource(&resource.name, &resource.uid));
-        let row = |key: &String, package: &PackageReport| Self {
+    fn new(member: &Member, resource: &Resource, key: &str, package: &PackageReport) -> Self {
+        Self {
             node: member.node.name.clone(),
             resource: resource.name.clone(),
-            package: key.clone(),
+            package: key.to_owned(),
             version: package.version.clone(),
             stage: Some(package.stage),
             state: package.state,
             attempts: package.attempts,
             since: package.since,
-            message: (package.failure.as_ref().map(|failure| failure.message.clone()))
+            message: (package.running.as_ref().map(|step| format!("runs {}", step.name)))
+                .or(package.failure.as_ref().map(|failure| failure.message.clone()))
                 .or(package.drift.as_ref().map(|drift| format!("drifted: {}", drift.failure.message))),
-        };
-        let mut rows: Vec<Self> = said.iter().flat_map(|it| &it.packages).map(|(key, it)| row(key, it)).collect();
+        }
+    }
+
+    /// The packages that the node's report has.
+    pub fn installed(member: &Member, resource: &Resource) -> Vec<Self> {
+        let said = member.said().and_then(|report| report.resource(&resource.name, &resource.uid));
+        said.iter().flat_map(|it| &it.packages).map(|(key, it)| Self::new(member, resource, key, it)).collect()
+    }
+
+    /// With those that it has not heard of yet.
+    pub fn all(cluster: &Cluster, member: &Member, resource: &Resource) -> Vec<Self> {
+        let said = member.said().and_then(|report| report.resource(&resource.name, &resource.uid));
+        let mut rows = Self::installed(member, resource);
         for (key, spec) in &cluster.definitions.object(resource).spec.packages {
             if !spec.wants_uninstall() && said.is_none_or(|said| !said.packages.contains_key(key)) {
                 // A report that is too large leaves out what has not failed.
@@ -64,7 +75,7 @@ impl PackageRow {
                 let done = target.is_some_and(|said| said.state() == State::Complete);
                 let state = if done { State::Complete } else { State::Waiting };
                 let unheard = PackageReport { version: spec.version.clone(), state, ..PackageReport::default() };
-                rows.push(Self { stage: None, ..row(key, &unheard) });
+                rows.push(Self { stage: None, ..Self::new(member, resource, key, &unheard) });
             }
         }
         rows.sort_by(|a, b| a.package.cmp(&b.package));

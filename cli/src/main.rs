@@ -23,7 +23,7 @@ use nodewright_api::status::State;
 
 use crate::{
     arguments::{Arguments, NodeVerb, PackageVerb, PolicyVerb, Verb},
-    change::{cleanup, nodes, rerun, resources},
+    change::{cancel, cleanup, nodes, rerun, resources},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -83,6 +83,7 @@ async fn run(Arguments { verb, connection, flags }: Arguments) -> Result<Exit> {
         Verb::Resume { resource } => resources::switch(&api().await?, &resource, "pause", false, flags).await,
         Verb::Disable { resource } => resources::switch(&api().await?, &resource, "disable", true, flags).await,
         Verb::Enable { resource } => resources::switch(&api().await?, &resource, "disable", false, flags).await,
+        Verb::Abandon { resource } => resources::abandon(&api().await?, &resource, flags).await,
         Verb::Reset { resource, package, skip_batch_reset } => {
             let selection = arguments::Selection { resource: Some(resource), nodes: Vec::new() };
             rerun::run(&api().await?, &selection, package.as_deref(), !skip_batch_reset, flags).await
@@ -104,6 +105,7 @@ async fn run(Arguments { verb, connection, flags }: Arguments) -> Result<Exit> {
             PackageVerb::Rerun { package, selection, .. } => {
                 rerun::run(&api().await?, &selection, Some(&package), false, flags).await
             }
+            PackageVerb::Cancel { package, selection } => cancel::run(&api().await?, &selection, &package, flags).await,
             PackageVerb::Logs(logs) => package::logs::run(&api().await?, &logs).await,
             PackageVerb::Init { folder, name } => package::init::run(&folder, name, flags.dry_run),
             PackageVerb::Validate { folder } => package::validate::run(&folder),

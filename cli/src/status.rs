@@ -8,14 +8,16 @@ use std::{
 
 use anyhow::Result;
 use futures::StreamExt;
-use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::Condition};
 use kube::{
     Api,
     runtime::{WatchStreamExt, reflector, watcher},
 };
 use nodewright_api::{
+    lenient::Lenient,
     node::ViewedNode,
     status::{CompartmentStatus, State},
+    text,
     time::Timestamp,
 };
 use nodewright_controller::{catalog::Resource, status};
@@ -23,14 +25,14 @@ use serde::Serialize;
 
 use crate::{
     Exit,
-    cluster::{Assessment, Cluster, Definitions, Messages},
+    cluster::{Assessment, Cluster, Definitions, Member, Messages},
     connection::Connection,
     page::{self, BOLD, DIM, Format, PLAIN, Page, WARNING, colour, count},
 };
 
 const BAR_WIDTH: usize = 30;
-/// Conditions that say no more than the causes do.
-const COVERED: [&str; 6] = ["Ready", "Blocked", "TaintNotTolerable", "NodesIgnored", "DrainBlocked", "ImagePullFailed"];
+/// Conditions that say no more than the causes do, so that a table only names them.
+const COVERED: [&str; 5] = ["Blocked", "TaintNotTolerable", "NodesIgnored", "DrainBlocked", "ImagePullFailed"];
 
 #[derive(Serialize, PartialEq)]
 struct Overview {
@@ -38,6 +40,7 @@ struct Overview {
     /// Gated nodes that nothing will release, by the reason.
     stranded: BTreeMap<String, Vec<String>>,
     warning: Option<String>,
+    remarks: Vec<String>,
 }
 
 #[derive(Serialize, PartialEq)]
@@ -47,6 +50,8 @@ struct Progress {
     status: State,
     nodes: BTreeMap<State, usize>,
     conditions: BTreeMap<String, String>,
+    /// Nodes that it no longer selects, and whose hosts still have its packages.
+    left_behind: Vec<String>,
     compartments: BTreeMap<String, CompartmentStatus>,
     /// The worst first.
     causes: Vec<Cause>,
@@ -73,7 +78,7 @@ pub async fn run(connection: &Connection, name: Option<&str>, watch: bool, forma
         return Ok(overview.exit());
     }
 
-    let (nodes, leases) = (mirror(connection.all::<ViewedNode>()), mirror(connection.at_home::<Lease>()));
+    let (nodes, leases) = (mirror(connection.all::<ViewedNode>()), mirror(connection.at_home::<Lenient<Lease>>()));
     tokio::try_join!(nodes.wait_until_ready(), leases.wait_until_ready())?;
     let mut took = Duration::ZERO;
     while overview.exit() != Exit::Done {
@@ -87,7 +92,11 @@ pub async fn run(connection: &Connection, name: Option<&str>, watch: bool, forma
             }
         };
         let views = nodes.state().iter().map(|node| node.view.clone()).collect();
-        let mut cluster = Cluster::new(definitions, views, Messages::of(leases.state().iter().map(|it| &**it)));
+        let mut cluster = Cluster::new(
+            definitions,
+            views,
+            Messages::of(leases.state().iter().filter_map(|it| it.object.as_ref().ok())),
+        );
         let next = Overview::of(&mut cluster, connection, name).await?;
         // On a screen the ages move on; elsewhere only news is printed.
         if next != overview || redraws(format) {
@@ -104,9 +113,11 @@ where
     K: kube::Resource<DynamicType = ()> + Clone + serde::de::DeserializeOwned + std::fmt::Debug + Send + Sync + 'static,
 {
     let (store, writer) = reflector::store();
-    tokio::spawn(watcher(api, watcher::Config::default()).default_backoff().reflect(writer).for_each(async |event| {
-        event.inspect_err(|error| page::complain("warning", error)).ok();
-    }));
+    tokio::spawn(watcher(api, nodewright_service::watch_config()).default_backoff().reflect(writer).for_each(
+        async |event| {
+            event.inspect_err(|error| page::complain("warning", error)).ok();
+        },
+    ));
     store
 }
 
@@ -123,12 +134,18 @@ impl Overview {
             resources: chosen.map(|resource| Progress::of(cluster, &assessment, resource)).collect(),
             stranded: if name.is_none() { std::mem::take(&mut assessment.stranded) } else { BTreeMap::new() },
             warning: cluster.definitions.warning.clone(),
+            remarks: assessment.remarks,
         };
         Ok(overview)
     }
 
     fn exit(&self) -> Exit {
-        let troubled = self.warning.is_some() || !self.stranded.is_empty();
+        let needs_a_person =
+            |it: &Progress| ["HalfChanged", "RequestInvalid"].iter().any(|kind| it.conditions.contains_key(*kind));
+        let troubled = self.warning.is_some()
+            || !self.stranded.is_empty()
+            || !self.remarks.is_empty()
+            || self.resources.iter().any(needs_a_person);
         // A resource is in progress while any node is, however many others are stuck.
         let causes = self.resources.iter().flat_map(|it| &it.causes).filter(|it| it.reason != "Ignored");
         let overall = self.resources.iter().filter(|it| !it.is_through()).map(|it| it.status);
@@ -144,7 +161,10 @@ impl Overview {
             if watch {
                 page.put(0, DIM, format!("--- {now:.0}"));
             }
-            self.warning.iter().for_each(|warning| page.put(0, WARNING, format!("Warning: {warning}")));
+            for warning in self.warning.iter().chain(self.remarks.iter().take(if page.wide { usize::MAX } else { 10 }))
+            {
+                page.put(0, WARNING, format!("Warning: {warning}"));
+            }
             if self.resources.is_empty() {
                 page.line("There is no NodeWright or Skyhook.");
             }
@@ -180,15 +200,13 @@ impl Progress {
                 cause.nodes.push(member.node.name.clone());
             }
         }
-        let conditions = status.conditions.into_iter().filter_map(|it| match it.reason.as_str() {
-            "RolloutStopped" => Some((it.reason, it.message)),
-            _ => (!COVERED.contains(&it.type_.as_str())).then_some((it.type_, it.message)),
-        });
+        let is_left = |member: &&Member| cluster.left_behind(member).any(|left| left.uid == resource.uid);
         Self {
             name: resource.name.clone(),
             status: status.status,
             nodes,
-            conditions: conditions.collect(),
+            conditions: conditions(&status.conditions).collect(),
+            left_behind: cluster.members.iter().filter(is_left).map(|member| member.node.name.clone()).collect(),
             compartments: status.compartment_statuses,
             causes: causes.into_values().rev().collect(),
         }
@@ -197,7 +215,7 @@ impl Progress {
     /// Only nodes that people have told us to leave alone keep it from being complete.
     fn is_through(&self) -> bool {
         self.status == State::Blocked
-            && self.conditions.is_empty()
+            && self.conditions.keys().all(|kind| COVERED.contains(&kind.as_str()))
             && self.causes.iter().all(|it| it.reason == "Ignored")
     }
 
@@ -214,8 +232,24 @@ impl Progress {
             pieces.push((PLAIN, &figure));
             page.pieces(&pieces);
         }
-        for (kind, message) in &self.conditions {
+        let (covered, others): (Vec<_>, Vec<_>) =
+            self.conditions.iter().partition(|(kind, _)| !page.wide && COVERED.contains(&kind.as_str()));
+        for (kind, message) in others {
             page.put(2, WARNING, format!("{kind}: {message}"));
+        }
+        if !covered.is_empty() {
+            page.put(
+                2,
+                WARNING,
+                format!("Conditions: {}", text::list(covered.iter().map(|(kind, _)| kind), covered.len())),
+            );
+        }
+        if !self.left_behind.is_empty() {
+            page.put(
+                2,
+                PLAIN,
+                format!("Left behind on nodes that it no longer selects: {}", page.names(&self.left_behind)),
+            );
         }
         let compartments = self.compartments.iter().filter(|(_, it)| it.completed < it.matched || page.wide);
         let rows: Vec<_> = compartments
@@ -238,6 +272,14 @@ impl Progress {
             lines.iter().skip(1 + hidden).for_each(|line| page.put(6, DIM, format!("| {line}")));
         }
     }
+}
+
+/// Each condition but `Ready`, which only repeats the status, as its name and its message.
+pub fn conditions(all: &[Condition]) -> impl Iterator<Item = (String, String)> {
+    all.iter().filter(|condition| condition.type_ != "Ready").map(|condition| {
+        let name = if condition.reason == "RolloutStopped" { &condition.reason } else { &condition.type_ };
+        (name.clone(), condition.message.clone())
+    })
 }
 
 /// Each state that any node is in gets a cell at least, so that one failure in thousands shows.

@@ -12,8 +12,11 @@ use nodewright_api::{
     id::{ResourceUid, RevisionId},
     keys,
     node::NodeView,
-    protocol::{Purpose, Revision, ValueRef},
+    protocol::{Invalid, Purpose, Revision, ValueRef},
+    requests,
     spec::{DEFAULT_COMPARTMENT, Pace, Package, PolicySpec, Spec},
+    text,
+    time::{self, Timestamp},
 };
 
 use crate::status::SHADOWED;
@@ -78,6 +81,7 @@ pub struct Resource {
     pub uid: ResourceUid,
     pub group: Group,
     pub generation: i64,
+    pub created: Timestamp,
     /// Without its packages: those are in the revisions.
     pub spec: Spec,
     pub paused: bool,
@@ -87,6 +91,8 @@ pub struct Resource {
     pub succeeds: Option<ResourceUid>,
     /// A request to start the batches again, by ID.
     pub reset: Option<String>,
+    /// What is wrong with the requests among its annotations.
+    pub mistakes: Vec<String>,
     /// `None` also when the named policy does not exist.
     pub policy: Option<PolicySpec>,
     /// The revision that every node should reach.
@@ -98,8 +104,22 @@ pub struct Resource {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Problem {
-    Invalid(String),
+    /// The last valid packages stay in force.
+    Invalid(Invalid),
+    /// Nothing of it runs, and other resources go on without it.
+    Unreadable(String),
+    /// Every node is held: the old target would open gates that the new one keeps shut.
     NotStored(String),
+}
+
+impl std::fmt::Display for Problem {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Invalid(why) => why.fmt(f),
+            Self::Unreadable(why) => write!(f, "the resource cannot be read: {why}"),
+            Self::NotStored(why) => f.write_str(why),
+        }
+    }
 }
 
 /// What the controller needs to know of a revision.
@@ -139,16 +159,18 @@ impl Resource {
             uid,
             group,
             generation,
+            created: object.metadata.creation_timestamp.as_ref().map(|at| time::from_api(at.0)).unwrap_or_default(),
             spec: Spec { packages: BTreeMap::new(), ..object.spec.clone() },
             paused,
             disabled,
             deleting: object.metadata.deletion_timestamp.is_some(),
             succeeds: None,
-            reset: keys::user_value(object.annotations(), "reset-batches").map(str::to_owned),
+            reset: keys::user_value(object.annotations(), "reset-batches").map(|id| text::fit(id, 128)),
+            mistakes: requests::mistaken_on_resource(object.annotations()),
             policy: None,
             target: None,
             revisions: BTreeMap::new(),
-            problem: None,
+            problem: object.unreadable.clone().map(Problem::Unreadable),
         }
     }
 
@@ -167,8 +189,13 @@ impl Resource {
         self.revisions =
             stored.iter().map(|(id, (generation, content))| (id.clone(), Summary::of(content, *generation))).collect();
         let latest = self.latest().cloned();
+        if self.is_unreadable() {
+            // Its uninstall needs only what the hosts remember.
+            self.target = latest.filter(|_| self.deleting);
+            return None;
+        }
         Revision::new(packages, self.generation, latest.as_ref().map(|id| &stored[id].1))
-            .map_err(|invalid| (self.target, self.problem) = (latest, Some(Problem::Invalid(invalid.to_string()))))
+            .map_err(|invalid| (self.target, self.problem) = (latest, Some(Problem::Invalid(invalid))))
             .ok()
     }
 
@@ -176,10 +203,9 @@ impl Resource {
         self.revisions.iter().max_by_key(|(_, it)| it.generation).map(|(id, _)| id)
     }
 
-    /// Whether this revision has yet to be stored as the latest. An uninstall needs no revision, and the garbage
-    /// collector may be deleting them.
+    /// Whether this revision has yet to be stored as the latest.
     pub fn must_store(&self, id: &RevisionId) -> bool {
-        self.latest() != Some(id) && !self.deleting
+        self.latest() != Some(id)
     }
 
     pub fn aim_at(&mut self, revision: &Revision) {
@@ -190,8 +216,20 @@ impl Resource {
         self.target = Some(id);
     }
 
+    /// Selecting a node changes its status labels. So those only let a node in, and never take it out again.
     pub fn selects(&self, node: &NodeView) -> bool {
-        node.is_selectable() && self.spec.node_selectors.matches(node)
+        let counts =
+            |key: &str| !keys::is_status_label(key) || !node.states.contains_key(&keys::status_label(&self.name));
+        node.is_selectable() && self.spec.node_selectors.matches_on(node, counts)
+    }
+
+    pub fn is_unreadable(&self) -> bool {
+        matches!(self.problem, Some(Problem::Unreadable(_)))
+    }
+
+    /// Nothing of it runs, and later resources do not wait for it.
+    pub fn is_skipped(&self) -> bool {
+        self.disabled || (self.is_unreadable() && self.target.is_none())
     }
 
     /// Whether all of its work needs a slot, and not only disruptions.

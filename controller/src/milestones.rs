@@ -5,7 +5,10 @@ use nodewright_api::{protocol::Rollout, status::Status};
 use crate::decide::Event;
 
 /// The conditions that need a person. Drift and quarantine have their Events on the node.
-const ALARMING: [&str; 6] = [
+const ALARMING: [&str; 9] = [
+    "PackageInvalid",
+    "SpecUnreadable",
+    "RequestInvalid",
     "DependencyGraphInvalid",
     "RevisionNotStored",
     "DeploymentPolicyNotFound",

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use nodewright_api::{
-    protocol::{Failure, ResourceReport},
+    protocol::{Blame, Failure, ResourceReport},
     status::State,
     text,
 };
@@ -33,6 +33,9 @@ pub enum Flag {
     DrainBlocked,
     ImagePullFailed,
     Drifted,
+    Unchecked,
+    HalfChanged,
+    RequestInvalid,
     Quarantined,
     QuarantineCancelled,
     QuarantineLimitReached,
@@ -51,8 +54,11 @@ impl Verdict {
     /// The report's first failure. All of its text is the node's own, so it is cut to size here.
     pub fn of_failure(report: &ResourceReport) -> Option<Self> {
         let (key, package, failure) = report.failure()?;
-        let place =
-            format!("package {}, stage {}, attempt {}", text::head(key, 64), package.stage.as_str(), package.attempts);
+        let attempt = match failure.reason.blame() {
+            Blame::Circumstances => "could not run, and is tried again".into(),
+            Blame::Step | Blame::Package => format!("attempt {}", package.attempts),
+        };
+        let place = format!("package {}, stage {}, {attempt}", text::head(key, 64), package.stage.as_str());
         Some(Self::new(State::Erroring, &format!("{:?}", failure.reason), format!("{place}: {}", describe(failure))))
     }
 }

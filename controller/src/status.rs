@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use nodewright_api::{
     crd::NodeWright,
-    protocol::Rollout,
+    protocol::{Invalid, Rollout},
     spec::{Pace, opening},
     status::{CompartmentStatus, NodeDetail, State, Status},
     text,
@@ -14,10 +14,12 @@ use nodewright_api::{
 
 use crate::{
     catalog::{Problem, Resource},
+    standing::Flag,
     tally::{Sums, Tally},
 };
 
 pub const SHADOWED: &str = "Shadowed";
+pub const NOT_STORED: &str = "RevisionNotStored";
 const NODES_LISTED: usize = 100;
 const NODES_DETAILED: usize = 20;
 const MESSAGE_BYTES: usize = 4096;
@@ -150,15 +152,17 @@ pub fn of(
     conditions.set("Ready", state == State::Complete, state.reason(), &message);
     match &resource.problem {
         Some(Problem::Invalid(why)) => {
-            conditions.raise("DependencyGraphInvalid", &format!("{why}; the last valid packages stay in force"))
+            let kind = if matches!(why, Invalid::Typo(..)) { "PackageInvalid" } else { "DependencyGraphInvalid" };
+            conditions.raise(kind, &format!("{why} (the last valid packages stay in force)"))
         }
-        Some(Problem::NotStored(why)) => conditions.raise("RevisionNotStored", why),
+        Some(Problem::Unreadable(why)) => conditions.raise("SpecUnreadable", why),
+        Some(Problem::NotStored(why)) => conditions.raise(NOT_STORED, why),
         None => {}
     }
     if let Some(name) = resource.spec.policy_name().filter(|_| resource.lacks_policy()) {
         conditions.raise(
             "DeploymentPolicyNotFound",
-            &format!("DeploymentPolicy {name} does not exist in {}", resource.group.name()),
+            &format!("DeploymentPolicy {name} does not exist in {}, or cannot be read", resource.group.name()),
         );
     }
     let blocked = sums.states.get(&State::Blocked).into_iter().flatten().take(10);
@@ -170,7 +174,13 @@ pub fn of(
         let nodes = blocked.iter().map(|(name, verdict)| format!("{name}: {}", verdict.message));
         conditions.set("Blocked", true, reason, &stopped.iter().cloned().chain(nodes).collect::<Vec<_>>().join("; "));
     }
-    for (flag, nodes) in &sums.flags {
+    if !resource.mistakes.is_empty() {
+        conditions.raise("RequestInvalid", &resource.mistakes.join("; "));
+    }
+    // A type appears once, and the resource's own mistakes come first.
+    for (flag, nodes) in
+        sums.flags.iter().filter(|(flag, _)| **flag != Flag::RequestInvalid || resource.mistakes.is_empty())
+    {
         let lines =
             nodes.iter().map(|(name, text)| if text.is_empty() { name.clone() } else { format!("{name} ({text})") });
         conditions.raise(&format!("{flag:?}"), &text::list(lines, nodes.len()));
@@ -178,7 +188,10 @@ pub fn of(
     let stuck =
         |detail: &&NodeDetail| resource.deleting && !matches!(detail.status, State::InProgress | State::Waiting);
     if let Some(detail) = node_details.iter().find(stuck) {
-        conditions.raise("DeletionBlocked", &format!("packages are still to be uninstalled. {}", explain(detail)));
+        let way_out =
+            format!("edit the resource to mend that, or give up with `kubectl nodewright abandon {}`", resource.name);
+        conditions
+            .raise("DeletionBlocked", &format!("packages are still to be uninstalled; {way_out}. {}", explain(detail)));
     }
 
     let window = opening(&resource.spec.windows, now);

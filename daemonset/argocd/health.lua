@@ -16,7 +16,7 @@ if status.status == "paused" or status.status == "disabled" then
   return {status = "Suspended", message = message}
 end
 -- None of these ends by waiting.
-for _, kind in ipairs({"DependencyGraphInvalid", "RevisionNotStored", "DeploymentPolicyNotFound"}) do
+for _, kind in ipairs({"DependencyGraphInvalid", "PackageInvalid", "SpecUnreadable", "RevisionNotStored", "DeploymentPolicyNotFound"}) do
   if conditions[kind] then
     return {status = "Degraded", message = conditions[kind].message}
   end

@@ -12,14 +12,26 @@ use crate::harness::{AGENTS, CONTROLLER, Lab, NAMESPACE};
 use crate::layout::{self, REGISTRY, state};
 use crate::process::{Run, poll};
 use crate::registry::{Image, Layer, Registry, sha256};
+use crate::release;
 
-const PROGRAMS: [&str; 3] = ["nodewright-agent", "nodewright-runner", "nodewright-controller"];
+pub(crate) const PROGRAMS: [&str; 3] = ["nodewright-agent", "nodewright-runner", "nodewright-controller"];
 /// Hosts reboot in seconds, and one controller makes a test of its restart mean something.
 const LAB_VALUES: &str = "rebootTimeout=5s,disruptionBackoff=3s,controller.replicas=1";
 
 /// Publishes the built programs and installs the chart with the lab's values. Does little if nothing has changed.
 pub fn install(lab: &Lab) -> Result<()> {
-    let build = layout::build()?;
+    publish(lab, &layout::build()?)?;
+    configure(lab, &[])
+}
+
+/// Installs the last release in its place, with that release's own chart, until the next [`install`].
+pub fn install_release(lab: &Lab) -> Result<()> {
+    publish(lab, &release::programs())?;
+    upgrade(lab, &release::chart(), &[])?.run()?;
+    wait_until_ready(lab)
+}
+
+fn publish(lab: &Lab, build: &Path) -> Result<()> {
     let read = |name| Ok((name, fs::read(build.join(name)).with_context(|| format!("{name} is not built"))?));
     let programs = PROGRAMS.into_iter().map(read).collect::<Result<Vec<_>>>()?;
     let tag = short_hash(programs.iter().map(|(_, content)| sha256(content)).collect());
@@ -28,8 +40,7 @@ pub fn install(lab: &Lab) -> Result<()> {
     if !lab.block_on(registry.has(&image))? {
         lab.block_on(registry.push(&image, &Image::new(vec![Layer::of_files(&programs)?])))?;
     }
-    fs::write(state("image-tag"), tag)?;
-    configure(lab, &[])
+    Ok(fs::write(state("image-tag"), tag)?)
 }
 
 /// Brings the release to the lab's values plus `values` (each `key=value`), and waits for its pods.

@@ -1,4 +1,4 @@
-//! `lab demo`: a node's hand-off, then two reboots. Everything shown is read from the cluster as it happens.
+//! `lab demo`: a node's hand-off, two reboots, and a bad edit with its revert. Everything shown is read from the cluster as it happens.
 
 use std::time::Instant;
 
@@ -37,6 +37,23 @@ spec:
         apply.sh: echo "this is where a new kernel would be installed"
 "#;
 
+const LIMITS: &str = r#"apiVersion: nodewright.nvidia.com/v1alpha1
+kind: NodeWright
+metadata: {name: limits}
+spec:
+  nodeSelectors: {matchLabels: {pool: limits}}
+  packages:
+    memlock:
+      version: 1.0.0
+      configInterrupts: {config.sh: {type: noop}}
+      configMap:
+        config.sh: |
+          set -eu
+          mkdir -p /etc/security/limits.d && cd /etc/security/limits.d
+          echo '* soft memlock unlimited' > memlock.conf
+          grep -q memlock memlock.conf 2>&1
+"#;
+
 const NODES: &str =
     "get nodes -o custom-columns=NAME:.metadata.name,CORDONED:.spec.unschedulable,TAINTS:.spec.taints[*].key";
 const PODS: &str = "get pods -o custom-columns=NAME:.metadata.name,STATUS:.status.phase,NODE:.spec.nodeName";
@@ -44,6 +61,7 @@ const PODS: &str = "get pods -o custom-columns=NAME:.metadata.name,STATUS:.statu
 pub fn run(lab: &Lab) -> Result<()> {
     hand_off(lab)?;
     reboots(lab)?;
+    revert(lab)?;
     say("That is all. `integration/lab up` starts a cluster that stays, to try things on.");
     Ok(())
 }
@@ -130,6 +148,30 @@ fn reboots(lab: &Lab) -> Result<()> {
     ));
     kubectl(lab, "get nodes");
     kubectl(lab, "get nodewrights");
+    Ok(())
+}
+
+fn revert(lab: &Lab) -> Result<()> {
+    let host = "w1";
+    say(&format!("{host} gets a shell script, and is drained whenever that is edited."));
+    kubectl(lab, &format!("uncordon {host}"));
+    kubectl(lab, &format!("label node {host} pool=limits --overwrite"));
+    apply(lab, LIMITS);
+    lab.wait_status("limits", "complete");
+
+    say("Someone makes a bad edit: the file's name has a slash in it. The node stays out, and `why` explains.");
+    apply(lab, &LIMITS.replace("> memlock.conf", "> gpu/memlock.conf"));
+    lab.wait_status("limits", "erroring");
+    let why = lab.plugin(&format!("why {host}"));
+    show(&format!("$ kubectl nodewright why {host}"), &why);
+    ensure!(why.contains("gpu/memlock.conf: No such file") && lab.node(host).is_cordoned(), "the failure is not shown");
+
+    say("The revert is the earlier manifest, and nothing else.");
+    let start = apply(lab, LIMITS);
+    lab.wait_status("limits", "complete");
+    ensure!(!lab.node(host).is_cordoned(), "{host} was not given back");
+    say(&format!("{host} is back in service, {:.2?} after the revert.", start.elapsed()));
+    kubectl(lab, "nodewright status limits");
     Ok(())
 }
 

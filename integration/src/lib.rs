@@ -7,6 +7,7 @@ pub mod layout;
 pub mod lock;
 pub mod process;
 pub mod registry;
+pub mod release;
 pub mod tools;
 
 pub use harness::*;

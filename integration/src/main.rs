@@ -23,7 +23,7 @@ use nodewright_integration::{Lab, chart};
 #[derive(Parser)]
 #[command(name = "lab", bin_name = "integration/lab")]
 enum Cli {
-    /// Set everything up, tell the story of a node's hand-off and of two reboots, and clean up
+    /// Set everything up, tell the story of a node's hand-off, two reboots and a revert, and clean up
     Demo,
     /// Print each figure beside its baselines
     Bench {

@@ -3,7 +3,7 @@
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use nodewright_integration::{layout, process::Run, tools};
+use nodewright_integration::{layout, process::Run, release, tools};
 use serde_json::Value;
 
 /// The topics that fit CI's 20 minutes beside a cold build: the main path of each feature.
@@ -32,8 +32,12 @@ pub fn run(filters: &[String], quick: bool) -> Result<()> {
     let tests = build_end_to_end_tests()?;
     let selection: Vec<&str> = filters.iter().map(String::as_str).chain(QUICK.into_iter().filter(|_| quick)).collect();
     // A test cannot fetch it: the lab's network has no way out.
-    if Command::new(&tests).arg("--list").args(&selection).run()?.lines().any(|test| test.starts_with("metrics::")) {
+    let listed = Command::new(&tests).arg("--list").args(&selection).run()?;
+    if listed.lines().any(|test| test.starts_with("metrics::")) {
         tools::fetch_prometheus()?;
+    }
+    if listed.lines().any(|test| test.starts_with("upgrade::from_the_release")) {
+        release::build()?;
     }
     crate::with_lab(|lab, lock| {
         let mut command = lab.command(tests);

@@ -12,6 +12,8 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
+use crate::Watchdog;
+
 /// Gives the metrics in Prometheus's text format.
 pub type Metrics = Arc<dyn Fn() -> String + Send + Sync>;
 
@@ -24,6 +26,7 @@ const TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 struct Endpoints {
     ready: CancellationToken,
+    watchdog: Watchdog,
     metrics: Option<Metrics>,
     next_scrape: Mutex<Instant>,
 }
@@ -32,7 +35,10 @@ impl Endpoints {
     async fn answer(&self, path: &str) -> (StatusCode, String) {
         match (path, &self.metrics) {
             ("/readyz", _) if !self.ready.is_cancelled() => (StatusCode::SERVICE_UNAVAILABLE, "starting\n".into()),
-            ("/healthz" | "/readyz", _) => (StatusCode::OK, "ok\n".into()),
+            ("/healthz" | "/readyz", _) => match self.watchdog.stuck() {
+                Some(name) => (StatusCode::INTERNAL_SERVER_ERROR, format!("stuck in {name}\n")),
+                None => (StatusCode::OK, "ok\n".into()),
+            },
             ("/metrics", Some(metrics)) => {
                 let mut next = self.next_scrape.lock().await;
                 sleep_until(*next).await;
@@ -53,8 +59,8 @@ impl Endpoints {
     }
 }
 
-pub async fn serve(listener: TcpListener, ready: CancellationToken, metrics: Option<Metrics>) {
-    let endpoints = Arc::new(Endpoints { ready, metrics, next_scrape: Mutex::new(Instant::now()) });
+pub async fn serve(listener: TcpListener, ready: CancellationToken, watchdog: Watchdog, metrics: Option<Metrics>) {
+    let endpoints = Arc::new(Endpoints { ready, watchdog, metrics, next_scrape: Mutex::new(Instant::now()) });
     let room = Arc::new(Semaphore::new(CONNECTIONS));
     while let Ok(place) = room.clone().acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {

@@ -3,6 +3,7 @@
 mod client;
 mod http;
 mod retry;
+mod watchdog;
 
 use std::{io::ErrorKind, net::SocketAddr, time::Duration};
 
@@ -15,9 +16,10 @@ use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 pub use self::{
-    client::{Persistence, client},
+    client::{Persistence, SILENCE_DEADLINE, client, watch_config},
     http::Metrics,
     retry::Retry,
+    watchdog::{Turn, Watchdog},
 };
 
 /// Nothing tells us when a port comes free.
@@ -28,6 +30,8 @@ pub struct Service {
     pub stop: CancellationToken,
     /// Cancel it to turn `/readyz` on.
     pub ready: CancellationToken,
+    /// `/healthz` fails while it knows of a loop that is stuck.
+    pub watchdog: Watchdog,
 }
 
 impl Service {
@@ -37,7 +41,8 @@ impl Service {
         #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds with no toolchain beyond cc")]
         rustls::crypto::ring::default_provider().install_default().ok();
 
-        let service = Self { stop: CancellationToken::new(), ready: CancellationToken::new() };
+        let service =
+            Self { stop: CancellationToken::new(), ready: CancellationToken::new(), watchdog: Watchdog::default() };
         for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
             let (mut signal, stop) = (signal(kind)?, service.stop.clone());
             tokio::spawn(async move {
@@ -51,7 +56,7 @@ impl Service {
     /// Serves `/healthz`, `/readyz` and, if there are any, `/metrics`.
     pub async fn serve(&self, address: SocketAddr, metrics: Option<Metrics>) -> anyhow::Result<()> {
         let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
-        tokio::spawn(http::serve(listener, self.ready.clone(), metrics));
+        tokio::spawn(http::serve(listener, self.ready.clone(), self.watchdog.clone(), metrics));
         Ok(())
     }
 

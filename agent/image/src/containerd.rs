@@ -2,14 +2,14 @@
 
 use std::{
     collections::BTreeMap,
-    fs,
+    fs, io,
     path::{Path, PathBuf},
 };
 
 use serde::Deserialize;
 use wildmatch::WildMatch;
 
-use crate::credentials::Login;
+use crate::{Error, ErrorKind, credentials::Login};
 
 const DEFAULT_HOSTS_ROOTS: &str = "/etc/containerd/certs.d:/etc/docker/certs.d";
 /// The image plug-in's name in versions 1, 2 and 3 of the file.
@@ -48,39 +48,48 @@ pub struct InlineTls {
 
 impl Config {
     /// Blocking. A missing file means another runtime, or containerd's defaults.
-    pub fn load(path: &Path) -> Self {
+    ///
+    /// One that cannot be read is an error: without its mirrors, the image could come from somewhere else.
+    pub fn load(path: &Path) -> Result<Self, Error> {
         let mut config = Self::default();
-        for import in config.merge(path) {
+        for import in config.merge(path)? {
             for file in expand(&path.with_file_name("").join(import)) {
-                config.merge(&file);
+                config.merge(&file)?;
             }
         }
-        config
+        Ok(config)
     }
 
     /// Returns the file's imports.
-    fn merge(&mut self, path: &Path) -> Vec<String> {
+    fn merge(&mut self, path: &Path) -> Result<Vec<String>, Error> {
         #[derive(Default, Deserialize)]
         #[serde(default)]
         struct File {
             imports: Vec<String>,
             plugins: toml::Table,
         }
-        let Ok(text) = fs::read_to_string(path) else { return Vec::new() };
-        let file: File = toml::from_str(&text).unwrap_or_else(|error| {
-            // Only the message: the full error quotes the line, which may hold a password.
-            tracing::warn!(path = %path.display(), error = error.message(), "ignoring containerd's settings");
-            File::default()
-        });
-        let tables = PLUGINS.iter().filter_map(|name| file.plugins.get(*name)?.get("registry"));
-        for found in tables.filter_map(|table| table.clone().try_into::<Self>().ok()) {
+        let unusable = |why: &str| Error::new(ErrorKind::Io, why).context(path.display());
+        let text = match fs::read(path) {
+            Ok(bytes) => String::from_utf8_lossy(&bytes).into_owned(),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            Err(error) => return Err(unusable(&error.to_string())),
+        };
+        // Only the message: the full error quotes the line, which may hold a password.
+        let file: File = toml::from_str(&text).map_err(|error| unusable(error.message()))?;
+        for (plugin, table) in PLUGINS.iter().filter_map(|name| Some((name, file.plugins.get(*name)?.get("registry")?)))
+        {
+            // Here even the message quotes the value, up to what was expected in its place.
+            let found: Self = table.clone().try_into().map_err(|error| {
+                let expected = error.message().rsplit_once(", expected ").map_or("another value", |(_, it)| it);
+                unusable(&format!("the table plugins.{plugin:?}.registry is malformed: expected {expected}"))
+            })?;
             if !found.config_path.is_empty() {
                 self.config_path = found.config_path;
             }
             self.mirrors.extend(found.mirrors);
             self.configs.extend(found.configs);
         }
-        file.imports
+        Ok(file.imports)
     }
 
     /// The folders that hold one folder for each registry.
@@ -129,7 +138,7 @@ mod tests {
         fs::write(dir.path().join("config.toml"), main).unwrap();
         let import = "[plugins.'io.containerd.cri.v1.images'.registry]\nconfig_path = '/a:/b'";
         fs::write(dir.path().join("1.d.toml"), import).unwrap();
-        let config = Config::load(&dir.path().join("config.toml"));
+        let config = Config::load(&dir.path().join("config.toml")).unwrap();
         assert_eq!(config.hosts_roots().collect::<Vec<_>>(), [Path::new("/a"), Path::new("/b")]);
         assert_eq!(config.mirrors("registry.example"), ["https://any.example"]);
         assert!(config.login("any.example").is_some());

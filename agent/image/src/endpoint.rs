@@ -198,7 +198,7 @@ mod tests {
             fs::create_dir_all(dir.path().join(name).parent().unwrap()).unwrap();
             fs::write(dir.path().join(name), content).unwrap();
         }
-        discover(registry, &[], &containerd::Config::load(&dir.path().join("config.toml")))
+        discover(registry, &[], &containerd::Config::load(&dir.path().join("config.toml"))?)
     }
 
     fn roots(endpoints: &[Endpoint]) -> Vec<&str> {

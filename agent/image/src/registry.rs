@@ -72,7 +72,7 @@ impl<'a> Repository<'a> {
         let read = tokio::task::spawn_blocking(move || {
             let daemon = Daemon::find("containerd");
             let path = daemon.flag("--config").or(daemon.flag("-c")).unwrap_or("/etc/containerd/config.toml");
-            let config = containerd::Config::load(Path::new(path));
+            let config = containerd::Config::load(Path::new(path))?;
             let ours = std::env::vars_os().filter_map(|(k, v)| Some((k.into_string().ok()?, v.into_string().ok()?)));
             let proxies = [&ours.collect(), &daemon.environment].into_iter().find_map(Proxies::from_environment);
             let mirrors = mirrors.get(&registry).map_or(&[][..], Vec::as_slice);

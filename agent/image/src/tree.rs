@@ -18,14 +18,19 @@ pub enum Links {
     Follow,
 }
 
-/// Blocking. Lays `from` over `to`, which is created if need be. Modes, owners, symbolic links and hard links are kept,
+/// Blocking. Lays `from` over `to`, which is created if need be, and otherwise keeps its own mode. Modes, owners, symbolic links and hard links are kept,
 /// each file is replaced atomically, and nothing in `to` shares an inode with `from`. It does not sync.
 pub fn copy_tree(from: &Path, to: &Path, links: Links) -> io::Result<()> {
     let source = fs::metadata(from).map_err(at(from))?;
     if let Some(parent) = to.parent() {
         fs::create_dir_all(parent).map_err(at(parent))?;
     }
-    Copier { links, copied: HashMap::new() }.folder(from, to, &source)
+    let mut copier = Copier { links, copied: HashMap::new() };
+    if fs::symlink_metadata(to).is_ok_and(|old| old.is_dir()) {
+        copier.children(from, to)
+    } else {
+        copier.folder(from, to, &source)
+    }
 }
 
 struct Copier {
@@ -37,6 +42,10 @@ struct Copier {
 impl Copier {
     fn folder(&mut self, from: &Path, to: &Path, source: &Metadata) -> io::Result<()> {
         self.make_folder(to, source).map_err(at(to))?;
+        self.children(from, to)
+    }
+
+    fn children(&mut self, from: &Path, to: &Path) -> io::Result<()> {
         for child in fs::read_dir(from).map_err(at(from))? {
             let child = child?;
             let (from, to, source) = (child.path(), to.join(child.file_name()), child.metadata()?);

@@ -1,10 +1,10 @@
 //! Writes that survive a loss of power.
 
 use std::{
-    collections::BTreeMap,
+    collections::BTreeSet,
     fs::{self, File, Permissions},
     io::{self, Write},
-    os::unix::fs::PermissionsExt,
+    os::unix::fs::{MetadataExt, PermissionsExt},
     path::Path,
 };
 
@@ -19,36 +19,39 @@ pub fn write(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
     File::open(folder)?.sync_all()
 }
 
-/// Flushes the host's own file systems. `sync` would also wait for pods' volumes and for a hung NFS server.
-pub fn sync_host() -> io::Result<()> {
-    for mount in local_mounts(&String::from_utf8_lossy(&fs::read("/proc/self/mountinfo")?)) {
-        // A step may have unmounted it since.
-        if let Ok(folder) = File::open(mount) {
-            nix::unistd::syncfs(&folder)?;
+/// Where the operating system is. A data disk may hang or fail, and must not hold a step up.
+const SYSTEM: [&str; 12] =
+    ["/", "/boot", "/boot/efi", "/efi", "/etc", "/lib", "/opt", "/root", "/usr", "/usr/local", "/var", "/var/lib"];
+
+/// Flushes the file systems of the operating system, and that of `folder`.
+pub fn sync_host(folder: &Path) -> io::Result<()> {
+    let mountinfo = String::from_utf8_lossy(&fs::read("/proc/self/mountinfo")?).into_owned();
+    let mut flushed = BTreeSet::new();
+    for path in system_mounts(&mountinfo).map(Path::new).chain([folder]) {
+        // A step may have unmounted or removed it since.
+        if let Ok(opened) = File::open(path)
+            && flushed.insert(opened.metadata()?.dev())
+        {
+            nix::unistd::syncfs(&opened)?;
         }
     }
     Ok(())
 }
 
-/// One mount point for each writable local file system.
-fn local_mounts(mountinfo: &str) -> Vec<String> {
-    let mut by_device = BTreeMap::new();
-    for line in mountinfo.lines() {
+/// The mount points of the operating system's writable, local file systems.
+fn system_mounts(mountinfo: &str) -> impl Iterator<Item = &str> {
+    mountinfo.lines().filter_map(|line| {
         let fields: Vec<&str> = line.split(' ').collect();
-        let [_, _, device, _, point, options, .., kind, source, _] = fields[..] else { continue };
+        let [_, _, _, _, point, options, .., kind, source, _] = fields[..] else { return None };
         let local = source.starts_with("/dev/") || kind == "zfs" || ["/", "/etc"].contains(&point);
-        let of_a_pod = point.starts_with("/run/") || point.contains("/kubelet") || point.contains("/containerd");
-        if local && !of_a_pod && options.starts_with("rw") {
-            by_device.entry(device).or_insert_with(|| point.replace("\\040", " "));
-        }
-    }
-    by_device.into_values().collect()
+        (local && SYSTEM.contains(&point) && options.starts_with("rw")).then_some(point)
+    })
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
-    fn only_the_hosts_own_disks_are_flushed_and_each_once() {
+    fn only_the_operating_systems_disks_are_flushed() {
         let mountinfo = "\
             1 0 8:1 / / rw,relatime shared:1 - ext4 /dev/sda1 rw\n\
             2 1 8:1 /srv /opt rw - ext4 /dev/sda1 rw\n\
@@ -56,6 +59,6 @@ mod tests {
             4 1 0:9 / /home rw - nfs4 server:/home rw\n\
             5 1 8:3 / /var/lib/kubelet/pods/x rw - ext4 /dev/sdb rw\n\
             6 1 7:0 / /snap/core ro - squashfs /dev/loop0 ro\n";
-        assert_eq!(super::local_mounts(mountinfo), ["/", "/mnt/fast disk"]);
+        assert_eq!(Vec::from_iter(super::system_mounts(mountinfo)), ["/", "/opt"]);
     }
 }

@@ -9,6 +9,7 @@ pub mod durable;
 pub mod journal;
 mod output;
 pub mod processes;
+mod record;
 mod supervise;
 mod sys;
 
@@ -34,6 +35,8 @@ pub struct Job {
     pub timeout: Option<Duration>,
     /// From SIGTERM to SIGKILL.
     pub grace: Duration,
+    /// The step is stopped once this exists. Unlike a signal, any later agent can give it.
+    pub cancel_file: PathBuf,
     /// Put the step's writes on disk before recording it.
     pub sync: bool,
     pub log_file: Option<PathBuf>,
@@ -50,6 +53,9 @@ pub struct Outcome {
     pub elapsed: Duration,
     /// The last lines of output.
     pub tail: String,
+    /// The disk refused this at first, and may have refused the step's own writes too.
+    #[serde(default)]
+    pub delayed: bool,
 }
 
 impl Outcome {
@@ -64,5 +70,6 @@ pub enum Exit {
     Code(i32),
     Signal(String),
     TimedOut,
+    Cancelled,
     NotStarted(String),
 }

@@ -1,9 +1,9 @@
-//! Runs each step to its end, or ends its whole tree at the time limit.
+//! Runs each step to its end, or ends its whole tree at the time limit or when it is cancelled.
 
 use std::{
     fs::File,
     io::{self, PipeReader, Read, Write},
-    os::fd::AsFd,
+    os::{fd::AsFd, unix::process::ExitStatusExt},
     process::{Command, Stdio},
     time::{Duration, Instant},
 };
@@ -17,17 +17,19 @@ use nix::{
         prctl,
         signal::{SigSet, Signal, kill},
         signalfd::{SfdFlags, SignalFd},
-        wait::{WaitPidFlag, WaitStatus, waitpid},
+        wait::{WaitPidFlag, waitpid},
     },
     unistd::{Pid, dup2_stdout},
 };
 
-use crate::{Exit, Job, Outcome, cgroups, durable, output::Output, processes, sys};
+use crate::{Exit, Job, Outcome, cgroups, output::Output, processes, record::Reservation, sys};
 
 /// How long to keep killing a tree. A process stuck in the kernel dies only when it comes out.
 const KILL_PATIENCE: Duration = Duration::from_secs(10);
 /// Orphans that are reparented elsewhere send no SIGCHLD, so a dying tree is looked at this often.
 const KILL_ROUND: Duration = Duration::from_millis(100);
+/// How often to look for the cancel file.
+const CANCEL_ROUND: Duration = Duration::from_millis(250);
 /// journald limits each unit's rate, so the next step gets a scope of its own after one that printed more lines.
 const FEW_LINES: usize = 100;
 
@@ -57,6 +59,7 @@ fn run(job: &Job) -> anyhow::Result<Option<Step>> {
     if Outcome::read(&job.result_file).is_some() {
         return Ok(None);
     }
+    let reservation = Reservation::take(job)?;
     lock.set_len(lock.metadata()?.len() + 1)?;
     let started = Instant::now();
     let exits = SignalFd::with_flags(&Signal::SIGCHLD.into(), SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
@@ -67,16 +70,7 @@ fn run(job: &Job) -> anyhow::Result<Option<Step>> {
         Err(error) => Exit::NotStarted(error.to_string()),
     };
     step.drain()?;
-    let elapsed = started.elapsed();
-    if job.sync {
-        durable::sync_host()?;
-    }
-    let outcome = serde_json::to_vec(&Outcome { exit, elapsed, tail: step.output.tail() })?;
-    if job.sync {
-        durable::write(&job.result_file, &outcome, 0o600)?;
-    } else {
-        std::fs::write(&job.result_file, outcome)?;
-    }
+    reservation.fill(job, Outcome { exit, elapsed: started.elapsed(), tail: step.output.tail(), delayed: false })?;
     Ok(Some(step))
 }
 
@@ -104,15 +98,16 @@ impl Step {
     }
 
     fn wait(&mut self, job: &Job, started: Instant) -> io::Result<Exit> {
-        loop {
+        let cause = loop {
             if let Some(exit) = self.exit.take() {
                 return Ok(exit);
             }
-            match job.timeout.map(|timeout| timeout.saturating_sub(started.elapsed())) {
-                Some(Duration::ZERO) => break,
-                left => self.pump(left)?,
+            match job.timeout.map_or(CANCEL_ROUND, |timeout| timeout.saturating_sub(started.elapsed())) {
+                Duration::ZERO => break Exit::TimedOut,
+                _ if job.cancel_file.exists() => break Exit::Cancelled,
+                left => self.pump(Some(left.min(CANCEL_ROUND)))?,
             }
-        }
+        };
         let signal_all = |signal: Signal| {
             processes::descendants(Pid::this()).into_iter().filter(|pid| kill(*pid, signal).is_ok()).count()
         };
@@ -131,7 +126,7 @@ impl Step {
                 break;
             }
         }
-        Ok(Exit::TimedOut)
+        Ok(cause)
     }
 
     /// Only then may another step share its scope: that one's time-out ends every process here.
@@ -158,16 +153,12 @@ impl Step {
         poll(&mut sources, timeout)?;
         self.read()?;
         while self.exits.read_signal()?.is_some() {}
-        loop {
-            let (pid, exit) = match waitpid(None, Some(WaitPidFlag::WNOHANG)) {
-                Ok(WaitStatus::Exited(pid, code)) => (pid, Exit::Code(code)),
-                Ok(WaitStatus::Signaled(pid, signal, _)) => (pid, Exit::Signal(signal.to_string())),
-                _ => return Ok(()),
-            };
+        while let Some((pid, status)) = sys::reap() {
             if Some(pid) == self.pid {
-                self.exit = Some(exit);
+                self.exit = status.code().map(Exit::Code).or(status.signal().map(killed_by));
             }
         }
+        Ok(())
     }
 
     /// Whether there was anything to read.
@@ -195,4 +186,8 @@ impl Step {
         self.output.write(&[], true);
         Ok(())
     }
+}
+
+fn killed_by(signal: i32) -> Exit {
+    Exit::Signal(Signal::try_from(signal).map_or(format!("signal {signal}"), |signal| signal.to_string()))
 }

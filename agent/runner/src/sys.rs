@@ -2,8 +2,11 @@
 #![allow(unsafe_code)]
 
 use std::{
-    os::unix::{net::UnixStream, process::CommandExt},
-    process::Command,
+    os::unix::{
+        net::UnixStream,
+        process::{CommandExt, ExitStatusExt},
+    },
+    process::{Command, ExitStatus},
     ptr,
 };
 
@@ -15,7 +18,7 @@ use nix::{
         socket::{getsockopt, sockopt::PeerCredentials},
         stat::{Mode, umask},
     },
-    unistd::setsid,
+    unistd::{Pid, setsid},
 };
 
 const RUNTIME_SOCKETS: [&str; 4] = [
@@ -42,6 +45,14 @@ pub fn prepare(command: &mut Command) {
     };
     // SAFETY: the runner has one thread, and the closure makes only system calls, without allocating.
     unsafe { command.pre_exec(in_child) };
+}
+
+/// A child that has ended, if there is one. nix's `waitpid` would lose one that a real-time signal has killed.
+pub fn reap() -> Option<(Pid, ExitStatus)> {
+    let mut status = 0;
+    // SAFETY: `status` is a live integer for the kernel to fill.
+    let pid = unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG) };
+    (pid > 0).then(|| (Pid::from_raw(pid), ExitStatus::from_raw(status)))
 }
 
 fn runtime_limits() -> Vec<(u32, libc::rlimit)> {

@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File, Permissions},
     io,
-    os::unix::fs::{PermissionsExt, symlink},
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 
@@ -16,9 +16,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{
-    builtin, entries,
+    builtin, entries, make_private,
     manifest::{self, Manifest},
-    remove_tree,
+    remove_tree, retained,
 };
 use crate::plan::Job;
 
@@ -64,18 +64,42 @@ impl Stamp {
     }
 }
 
+/// It is named when it is made, and keeps that name through edits: steps give out paths into it.
 pub fn path(root: &Path, job: &Job) -> PathBuf {
-    let package = &job.record.package;
-    root.join(&job.resource).join(format!("{}-{}-{}-{}", job.key, package.spec.version, job.uid, package.generation))
+    let (package, resource) = (&job.record.package, root.join(&job.resource));
+    let name = format!("{}-{}-{}-{}", job.key, package.spec.version, job.applied_by(), package.generation);
+    find(&resource, job).map_or(resource.join(name), |(path, _)| path)
 }
 
-/// This version's folder, under whichever generation it was made.
-fn existing(root: &Path, job: &Job) -> Option<(PathBuf, Stamp)> {
+/// The packages' folders in a resource's.
+pub fn stamped(resource: &Path) -> impl Iterator<Item = (PathBuf, Stamp)> + use<> {
+    entries(resource).filter(|path| is_folder(path)).filter_map(|path| Some((path.clone(), Stamp::read(&path)?)))
+}
+
+fn find(resource: &Path, job: &Job) -> Option<(PathBuf, Stamp)> {
     let ours = |it: &Stamp| (&it.lineage, &it.key, &it.version) == (&job.lineage, &job.key, &job.record.spec().version);
+    let prefix = format!("{}-{}-", job.key, job.record.spec().version);
     let named =
-        |path: &PathBuf| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(job.key.as_bytes()));
-    let folders = entries(&root.join(&job.resource)).filter(named).filter(|path| !path.is_symlink());
-    folders.filter_map(|path| Some((path.clone(), Stamp::read(&path).filter(ours)?))).next()
+        |path: &PathBuf| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes()));
+    let mut folders = entries(resource).filter(named).filter(|path| is_folder(path));
+    folders.find_map(|path| Some((path.clone(), Stamp::read(&path).filter(ours)?)))
+}
+
+/// This version's folder. That of a package which has just been adopted may still be parked.
+fn existing(root: &Path, job: &Job) -> Option<(PathBuf, Stamp)> {
+    let parked = || find(&retained::parking(root).join(&job.resource), job).filter(|_| job.record.lineage.is_some());
+    find(&root.join(&job.resource), job).or_else(parked)
+}
+
+/// Returns where the folder is now.
+pub fn move_into(parent: &Path, folder: &Path) -> io::Result<PathBuf> {
+    let moved = parent.join(folder.file_name().unwrap_or_default());
+    if moved != folder {
+        fs::create_dir_all(parent)?;
+        remove_tree(&moved)?;
+        fs::rename(folder, &moved)?;
+    }
+    Ok(moved)
 }
 
 /// The folder, if it holds the package whole and from the wanted source. Then no registry is needed.
@@ -91,14 +115,12 @@ pub fn own_config_files(folder: &Path) -> PathBuf {
 
 /// Makes the folder right for the job. Without `image`, an image's files stay as they are.
 pub fn lay_out(root: &Path, job: &Job, image: Option<&Image>, node: &Node) -> io::Result<()> {
-    let folder = path(root, job);
     let old = existing(root, job);
-    if let Some((old, _)) = old.as_ref().filter(|(old, _)| *old != folder) {
-        // What steps wrote moves along with the generation, and paths that they gave out keep working.
-        remove_tree(&folder)?;
-        fs::rename(old, &folder)?;
-        symlink(folder.file_name().unwrap_or_default(), old)?;
-    }
+    let folder = match &old {
+        Some((old, _)) => move_into(&root.join(&job.resource), old)?,
+        None => path(root, job),
+    };
+    make_private(&folder)?;
     let origin = job.record.spec().origin();
     let digest =
         if let Origin::Builtin(_) = origin { Some("builtin") } else { image.map(|image| image.digest.as_str()) };

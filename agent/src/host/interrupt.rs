@@ -17,12 +17,12 @@ use super::{
     stage::note,
     step::{Run, judge},
 };
-use crate::plan::Interrupting;
+use crate::{engine::Control, plan::Interrupting};
 
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
 impl LinuxHost {
-    pub(super) async fn interrupt(&self, interrupting: &Interrupting) -> Result<(), Failure> {
+    pub(super) async fn interrupt(&self, interrupting: &Interrupting, control: &Control) -> Result<(), Failure> {
         let Interrupting { run, resource, packages, interrupt, .. } = interrupting;
         let mut commands = Vec::new();
         if interrupt.kind == InterruptKind::RestartAllServices {
@@ -41,7 +41,7 @@ impl LinuxHost {
             stage: "interrupt".into(),
             ..Fields::default()
         };
-        self.run_commands(&run.to_string(), &fields, commands).await?;
+        self.run_commands(&run.to_string(), &fields, commands, control).await?;
         if interrupt.kind == InterruptKind::Reboot {
             let patience = self.settings.reboot_timeout.0;
             tokio::time::sleep(patience).await;
@@ -51,15 +51,21 @@ impl LinuxHost {
         Ok(())
     }
 
-    pub(super) async fn power_off(&self) -> Result<(), Failure> {
+    pub(super) async fn power_off(&self, control: &Control) -> Result<(), Failure> {
         let command = if self.has_systemd { vec!["systemctl", "poweroff"] } else { vec!["poweroff"] };
         let fields = Fields { package: "retirement".into(), stage: "interrupt".into(), ..Fields::default() };
-        self.run_commands(&format!("power-off-{}", fastrand::u64(..)), &fields, vec![command]).await
+        self.run_commands(&format!("power-off-{}", fastrand::u64(..)), &fields, vec![command], control).await
     }
 
-    async fn run_commands(&self, run: &str, fields: &Fields, commands: Vec<Vec<&str>>) -> Result<(), Failure> {
+    async fn run_commands(
+        &self,
+        run: &str,
+        fields: &Fields,
+        commands: Vec<Vec<&str>>,
+        control: &Control,
+    ) -> Result<(), Failure> {
         // With a package's defaults, a command can follow its steps in their scope.
-        let (run, plain) = (Run::new(self.runs().join(run)), Package::default());
+        let (run, plain) = (Run::new(self.runs().join(run), control), Package::default());
         run.attach().await?;
         for (index, words) in commands.iter().enumerate() {
             let fields = Fields { step: words.join(" "), ..fields.clone() };
@@ -83,8 +89,10 @@ impl LinuxHost {
                 // sysctl sets every key that it can, and exits 1 if the kernel refused any, in whoever's file. That
                 // does not stop a boot either.
                 let accepted: &[_] = if words[0] == "sysctl" { &[0, 1] } else { &[0] };
-                judge(&fields.step, &outcome?, accepted)
-                    .map_err(|it| Failure { reason: FailureReason::InterruptFailed, ..it })?;
+                judge(&fields.step, &outcome?, accepted).map_err(|failure| match failure.reason {
+                    FailureReason::Cancelled => failure,
+                    _ => Failure { reason: FailureReason::InterruptFailed, ..failure },
+                })?;
             }
         }
         Ok(())

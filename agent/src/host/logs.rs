@@ -9,8 +9,11 @@ use std::{
 use nodewright_api::time::Timestamp;
 use nodewright_runner::journal::Fields;
 
-use super::entries;
-use crate::logbook::{KEPT, Logbook};
+use super::{entries, folder::is_folder, keep_newest, remove_tree};
+use crate::{
+    logbook::{self, KEPT, Logbook},
+    plan::HostState,
+};
 
 /// Makes a step's next log file in `folder`, and enters it in its package's logbook under `root`.
 pub fn create(root: &Path, folder: &Path, step_path: &str, fields: &Fields) -> io::Result<PathBuf> {
@@ -21,6 +24,27 @@ pub fn create(root: &Path, folder: &Path, step_path: &str, fields: &Fields) -> i
     // A file system without hard links costs the plugin's view of the log, not the log.
     entered.inspect_err(|error| tracing::warn!(%error, "{} is not in the logbook", file.display())).ok();
     Ok(file)
+}
+
+/// Keeps the logs of only the last few deleted resources, removed packages and versions of a package.
+pub fn collect(root: &Path, state: &HostState) -> io::Result<()> {
+    let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let logbooks = root.join(logbook::FOLDER);
+    let deleted = entries(&logbooks).filter(|path| !state.resources.contains_key(&name(path)));
+    keep_newest(deleted, KEPT, |books| remove_tree(&root.join(name(books))).and_then(|()| remove_tree(books)))?;
+    for (resource_name, resource) in &state.resources {
+        let removed =
+            entries(&logbooks.join(resource_name)).filter(|path| !resource.packages.contains_key(&name(path)));
+        keep_newest(removed, KEPT, remove_tree)?;
+        // Steps may keep logs of their own here.
+        let is_version = |path: &PathBuf| {
+            is_folder(path) && name(path).trim_start_matches('v').split('.').take(2).all(|it| it.parse::<u64>().is_ok())
+        };
+        for package in entries(&root.join(resource_name)).filter(|path| is_folder(path)) {
+            keep_newest(entries(&package).filter(is_version), KEPT, remove_tree)?;
+        }
+    }
+    Ok(())
 }
 
 /// Names a step's next log file in `folder`, and makes room for it among the five that are kept.

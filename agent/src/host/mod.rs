@@ -8,15 +8,16 @@ mod interrupt;
 mod logs;
 mod notice;
 mod prepare;
+mod retained;
 mod runner;
 mod stage;
 mod step;
 
 use std::{
     collections::{BTreeMap, HashMap},
-    fs::{self, DirBuilder, File},
+    fs::{self, DirBuilder, File, Permissions},
     io,
-    os::unix::fs::DirBuilderExt,
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::Mutex,
 };
@@ -32,13 +33,17 @@ use nodewright_runner::durable;
 use tokio::sync::OnceCell;
 
 use crate::{
-    engine::Host,
+    engine::{Control, Host},
     manifest,
-    plan::{HostState, Outcome, Work},
+    plan::{HostState, Outcome, Retained, Work},
     values::Values,
 };
 
 pub const RUNNER: &str = "nodewright-runner";
+/// The agent's own folder under the root. No resource can have its name.
+const HOME: &str = ".nodewright";
+/// A disk with less room than this counts as full.
+const PROBE_BYTES: usize = 64 << 10;
 
 #[derive(clap::Args)]
 pub struct Settings {
@@ -76,7 +81,6 @@ pub fn enter() -> anyhow::Result<()> {
 
 pub struct LinuxHost {
     settings: Settings,
-    /// The agent's own folder. No resource can have its name.
     home: PathBuf,
     images: Store,
     /// What each tag stood for when its package was prepared.
@@ -90,7 +94,7 @@ pub struct LinuxHost {
 
 impl LinuxHost {
     pub fn new(settings: Settings, runner: PathBuf) -> Self {
-        let home = settings.copy_dir_root.join(".nodewright");
+        let home = settings.copy_dir_root.join(HOME);
         let mirrors = settings.registry_mirrors.clone();
         Self {
             images: Store::new(nodewright_image::Settings { cache: home.join("images"), mirrors }),
@@ -111,6 +115,17 @@ impl LinuxHost {
     fn runs(&self) -> PathBuf {
         self.home.join("runs")
     }
+
+    /// Fails unless our disk takes a write.
+    async fn probe_disk(&self) -> Result<(), Failure> {
+        let (home, action) = (self.home.clone(), format!("write in {}", self.settings.copy_dir_root.display()));
+        blocking(&action, move || {
+            make_private(&home)?;
+            let probe = home.join(format!("probe-{}", fastrand::u64(..)));
+            fs::write(&probe, vec![1; PROBE_BYTES]).and(remove_tree(&probe))
+        })
+        .await
+    }
 }
 
 impl Host for LinuxHost {
@@ -127,6 +142,7 @@ impl Host for LinuxHost {
         if stored.is_none() {
             // Runs are numbered from the start again, and must not find the results of others.
             remove_tree(&self.runs())?;
+            retained::clear(&self.settings.copy_dir_root)?;
         }
         let mut state = stored.unwrap_or_default();
         state.boot(&fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().into(), Timestamp::now());
@@ -147,20 +163,30 @@ impl Host for LinuxHost {
     async fn save(&self, state: &HostState) -> Result<(), Failure> {
         let (home, path, json) = (self.home.clone(), self.state_file(), protocol::encode(state));
         blocking("write the state file", move || {
-            fs::create_dir_all(home.parent().unwrap_or(&home))?;
-            DirBuilder::new().recursive(true).mode(0o700).create(&home)?;
+            make_private(&home)?;
             durable::write(&path, json.as_bytes(), 0o600)
         })
         .await
     }
 
-    async fn perform(&self, work: &Work, values: &Values) -> Outcome {
+    async fn recall(&self, resource: &str) -> Result<Option<Retained>, Failure> {
+        let (root, resource) = (self.settings.copy_dir_root.clone(), resource.to_owned());
+        blocking("read the records of an earlier resource", move || retained::read(&root, &resource)).await
+    }
+
+    async fn perform(&self, work: &Work, values: &Values, control: &Control) -> Outcome {
         match work {
             Work::Prepare(job) => self.prepare(job, values).await.into(),
-            Work::Stage(job) => self.run_stage(job, values).await,
-            Work::Check(job) => self.run_checks(job, values).await,
-            Work::Interrupt(interrupting) => self.interrupt(interrupting).await.into(),
-            Work::PowerOff(_) => self.power_off().await.into(),
+            Work::Stage(job) => self.run_stage(job, values, control).await,
+            Work::Check(job) => self.run_checks(job, values, control).await,
+            Work::Interrupt(interrupting) => self.interrupt(interrupting, control).await.into(),
+            Work::PowerOff(_) => self.power_off(control).await.into(),
+            Work::Retain(name, records) => {
+                let (root, name, records) = (self.settings.copy_dir_root.clone(), name.clone(), records.clone());
+                blocking("keep a deleted resource's records", move || retained::write(&root, &name, &records))
+                    .await
+                    .into()
+            }
             Work::Signal(signals) => notice::signal(signals).into(),
             Work::Collect(state) => self.collect(state.clone()).await.into(),
         }
@@ -185,6 +211,30 @@ fn io_failure(action: &str, error: &io::Error) -> Failure {
         if full { FailureReason::DiskFull } else { FailureReason::HostError },
         format!("cannot {action}: {error}"),
     )
+}
+
+/// Makes a folder that only root can enter. An image's files may be set-uid, and a configMap may be confidential.
+fn make_private(folder: &Path) -> io::Result<()> {
+    fs::create_dir_all(folder.parent().unwrap_or(folder))?;
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    if fs::metadata(folder)?.permissions().mode() & 0o077 != 0 {
+        fs::set_permissions(folder, Permissions::from_mode(0o700))?;
+    }
+    Ok(())
+}
+
+/// Removes all but the `kept` that were written to last, directly or one level down.
+fn keep_newest(
+    paths: impl Iterator<Item = PathBuf>,
+    kept: usize,
+    remove: impl Fn(&Path) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut paths: Vec<PathBuf> = paths.collect();
+    let written = |path: PathBuf| fs::symlink_metadata(path).and_then(|it| it.modified()).ok();
+    if paths.len() > kept {
+        paths.sort_by_cached_key(|path| entries(path).chain([path.clone()]).filter_map(written).max());
+    }
+    paths.iter().rev().skip(kept).try_for_each(|path| remove(path))
 }
 
 /// Removes a folder, or whatever else is there, without following a link.

@@ -20,6 +20,7 @@ impl LinuxHost {
     async fn examine(&self, job: &Job, values: &Values) -> Result<(), Failure> {
         let spec = job.record.spec();
         env::resolve(&spec.env, values, &self.settings.host_ip)?;
+        self.probe_disk().await?;
         let Some(source) = source(job) else { return Ok(()) };
         let files = match folder::usable(&self.settings.copy_dir_root, job) {
             Some(folder) if !job.record.refetch => folder,
@@ -69,10 +70,11 @@ impl LinuxHost {
         let (job, node) = (job.clone(), values.node.clone());
         blocking("lay out the package's folder", move || {
             folder::lay_out(&root, &job, image.as_ref(), &node)?;
-            let overlay = folder::path(&root, &job).join("root_dir");
+            let folder = folder::path(&root, &job);
+            let overlay = folder.join("root_dir");
             if root_dir && folder::is_folder(&overlay) {
                 copy_tree(&overlay, Path::new("/"), Links::Follow)?;
-                nodewright_runner::durable::sync_host()?;
+                nodewright_runner::durable::sync_host(&folder)?;
             }
             Ok(())
         })

@@ -14,16 +14,16 @@ use nodewright_runner::{
 use tracing::info;
 
 use super::{
-    LinuxHost, blocking,
+    LinuxHost,
     env::{self, Environment},
     folder, logs,
     manifest::{Manifest, Step},
     prepare::read_manifest,
-    remove_tree,
     runner::Scope,
-    step::{Run, judge},
+    step::{Run, discard, judge},
 };
 use crate::{
+    engine::Control,
     plan::{Job, Outcome},
     values::Values,
 };
@@ -31,16 +31,25 @@ use crate::{
 /// The exit code by which `reboot-required`'s check asks for a reboot.
 const WANTS_REBOOT: i32 = 100;
 
+/// From SIGTERM to SIGKILL for a finished package's check. It changes nothing, and work may be waiting for it to end.
+const CHECK_GRACE: Duration = Duration::from_secs(1);
+
+/// The name of the run that a finished package's checks use each time.
+pub fn check_run(resource: &str, key: &str) -> String {
+    format!("check-{}", text::short_hash(format!("{resource}/{key}")))
+}
+
 impl LinuxHost {
-    pub(super) async fn run_stage(&self, job: &Arc<Job>, values: &Values) -> Outcome {
+    pub(super) async fn run_stage(&self, job: &Arc<Job>, values: &Values, control: &Control) -> Outcome {
         let stage = job.record.stage().unwrap_or(Stage::Config);
         let fields = fields(job, stage.as_str(), "");
         let mut outcome = Outcome::default();
         let result = async {
-            let run = Run::new(self.runs().join(job.record.run.unwrap_or_default().to_string()));
+            let run = Run::new(self.runs().join(job.record.run.unwrap_or_default().to_string()), control);
             // Laying the files out again would undo what this run's steps have done to them.
             if !run.attach().await? {
                 note(&fields, Level::Info, "started");
+                discard(self.runs().join(check_run(&job.resource, &job.key))).await?;
                 self.lay_out(job, values, stage != Stage::Uninstall).await?;
             }
             let mut attempt = Attempt::new(self, job, values, run, &mut outcome)?;
@@ -56,17 +65,16 @@ impl LinuxHost {
     }
 
     /// The checks that an installation ends with.
-    pub(super) async fn run_checks(&self, job: &Arc<Job>, values: &Values) -> Outcome {
+    pub(super) async fn run_checks(&self, job: &Arc<Job>, values: &Values, control: &Control) -> Outcome {
         let mut outcome = Outcome::default();
         let result = async {
-            let folder =
-                self.runs().join(format!("check-{}", text::short_hash(format!("{}/{}", job.resource, job.key))));
-            let run = Run::new(folder.clone());
+            let folder = self.runs().join(check_run(&job.resource, &job.key));
+            discard(folder.clone()).await?;
+            let run = Run::new(folder, control);
             run.attach().await?;
-            blocking("clear the last check", move || remove_tree(&folder).and_then(|()| std::fs::create_dir(folder)))
-                .await?;
             self.lay_out(job, values, false).await?;
             let mut attempt = Attempt::new(self, job, values, run, &mut outcome)?;
+            attempt.is_recheck = true;
             let after_interrupt = job.record.spec().interrupt.as_ref().map(|_| Stage::PostInterrupt);
             for stage in [Stage::Apply, Stage::Config].into_iter().chain(after_interrupt) {
                 attempt.checks(stage).await?;
@@ -81,7 +89,9 @@ impl LinuxHost {
 struct Attempt<'a> {
     host: &'a LinuxHost,
     job: &'a Job,
-    run: Run,
+    run: Run<'a>,
+    /// The package has finished, and only its checks run.
+    is_recheck: bool,
     folder: PathBuf,
     manifest: Arc<Manifest>,
     env: Environment,
@@ -95,13 +105,13 @@ impl<'a> Attempt<'a> {
         host: &'a LinuxHost,
         job: &'a Job,
         values: &Values,
-        run: Run,
+        run: Run<'a>,
         outcome: &'a mut Outcome,
     ) -> Result<Self, Failure> {
         let folder = folder::path(&host.settings.copy_dir_root, job);
         let (manifest, spec) = (Arc::new(read_manifest(&folder)?), job.record.spec());
         let env = env::resolve(&spec.env, values, &host.settings.host_ip)?;
-        Ok(Self { host, job, run, folder, manifest, env, time_left: spec.timeout(), outcome })
+        Ok(Self { host, job, run, is_recheck: false, folder, manifest, env, time_left: spec.timeout(), outcome })
     }
 
     async fn steps(&mut self, stage: Stage) -> Result<(), Failure> {
@@ -120,11 +130,14 @@ impl<'a> Attempt<'a> {
         Ok(())
     }
 
-    /// All of them run, and the first failure is the verdict.
+    /// All of them run, unless they are cancelled, and the first failure is the verdict.
     async fn checks(&mut self, stage: Stage) -> Result<(), Failure> {
         let mut verdict = Ok(());
         for (index, step) in self.manifest.clone().steps(&format!("{}-check", stage.as_str())).iter().enumerate() {
-            verdict = verdict.and(self.run(stage, true, index, step).await);
+            match self.run(stage, true, index, step).await {
+                Err(failure) if failure.reason == FailureReason::Cancelled => return Err(failure),
+                ended => verdict = verdict.and(ended),
+            }
         }
         verdict
     }
@@ -163,7 +176,7 @@ impl<'a> Attempt<'a> {
             env,
             secrets: self.env.secrets.clone(),
             timeout: self.time_left,
-            grace: spec.grace(),
+            grace: if self.is_recheck { spec.grace().min(CHECK_GRACE) } else { spec.grace() },
             sync: !check,
             log_file,
             fields,
@@ -175,7 +188,12 @@ impl<'a> Attempt<'a> {
             self.outcome.wants_reboot = true;
             return Ok(());
         }
-        judge(&step.name, &outcome, &step.returncodes)
+        let verdict = judge(&step.name, &outcome, &step.returncodes);
+        // It has started before, so the cause is a lack of memory or the like.
+        if self.is_recheck && matches!(outcome.exit, Exit::NotStarted(_)) {
+            return verdict.map_err(|failure| Failure { reason: FailureReason::HostError, ..failure });
+        }
+        self.host.judge_fairly(&self.run, &id, verdict, &outcome).await
     }
 
     fn setting<'s>(&'s self, step: &'s Step, name: &str) -> Option<&'s String> {
@@ -188,7 +206,8 @@ impl<'a> Attempt<'a> {
 
     /// From the lowest precedence to the highest.
     fn variables(&self, stage: Stage, step: &Step) -> BTreeMap<String, String> {
-        let Job { resource, uid, key, record, order, .. } = self.job;
+        let Job { resource, key, record, order, .. } = self.job;
+        let uid = self.job.applied_by();
         let (version, generation) = (&record.spec().version, record.package.generation);
         let text = |path: PathBuf| path.display().to_string();
         let usual = [("PATH", env::PATH.into()), ("HOME", "/root".into())];

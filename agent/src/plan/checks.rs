@@ -1,41 +1,61 @@
 //! Running finished packages' checks again: for drift, to end a soak, and to learn that the host wants a reboot.
 
 use std::{
+    collections::BTreeSet,
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     time::Duration,
 };
 
 use nodewright_api::{
-    protocol::{Assignment, Drifted, Failure, FailureReason},
+    protocol::{Assignment, Blame, Drifted, Failure, FailureReason},
     spec::{DriftAction, Interrupt},
     time::{self, Timestamp},
 };
 
-use super::{Job, Outcome, Planner, Record, ResourceRecord, Round, Task, Work, record::DAY, state::REMEDY};
+use super::{
+    Job, Outcome, PackageId, Planner, Record, ResourceRecord, Round, Task, TaskId, Work, state::REMEDY, tries::DAY,
+};
 
 /// Repairs stop after this many, until the package has needed none for a day.
 const REPAIRS: u32 = 3;
 const REBOOT_PROBE_INTERVAL: Duration = Duration::from_secs(60);
+/// For a check that could not run, unless its interval is shorter.
+const RETRY: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Checked {
-    at: Timestamp,
+    /// When the running check began, or else when the last one ended.
+    pub at: Timestamp,
     /// The grant's `verify` when the check began.
     verify: Option<u64>,
-    done: bool,
+    state: CheckState,
+    /// Why the last check could not run.
+    obstacle: Option<Failure>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum CheckState {
+    Idle,
+    Running,
+    /// It gives way to work, which may have upset it too. Its result does not count.
+    Stopping,
 }
 
 impl Planner {
     pub(super) fn check(&mut self, assignments: &[Assignment], round: &mut Round) {
-        self.checked.retain(|(name, _), _| assignments.iter().any(|it| it.name == *name));
         // Another package's stage or interrupt may upset a check that would pass a moment later.
-        let calm = self.has_values()
-            && !self.is_collecting()
-            && !self.state.resources.values().any(ResourceRecord::is_running);
+        let working = self.state.resources.values().any(ResourceRecord::is_running);
+        if working {
+            self.stop_checks(|_| true);
+        }
+        let calm = self.has_values() && !self.is_collecting() && !working;
+        let mut wanted = BTreeSet::new();
         for assignment in assignments {
             let Some(resource) = self.state.resources.get_mut(&assignment.name) else { continue };
             let current = resource.goal == assignment.goal && !assignment.goal.remove;
             let (mut due, mut verified) = (Vec::new(), resource.complete);
+            let mut report = round.report.resources.get_mut(&assignment.name);
+            let mut wakes = Vec::new();
             for (key, record) in resource.packages.iter_mut().filter(|(key, _)| current && *key != REMEDY) {
                 let probe = record.is_reboot_probe().then_some(REBOOT_PROBE_INTERVAL);
                 let interval = assignment.drift.map(|drift| drift.interval.0).or(probe);
@@ -48,31 +68,65 @@ impl Planner {
                     continue;
                 }
                 let id = (assignment.name.clone(), key.clone());
+                wanted.insert(id.clone());
                 // Spread over a fifth of the interval, so that a fleet does not check in step.
                 let spread = BuildHasherDefault::<DefaultHasher>::default().hash_one((&self.state.node_uid, &id)) % 200;
                 let at = if probe.is_some() { Timestamp::MIN } else { round.now };
-                let checked = self.checked.entry(id).or_insert(Checked { at, verify: None, done: true });
-                let next = interval.map(|interval| time::after(checked.at, interval / 1000 * (900 + spread as u32)));
-                round.wake_at(next);
+                let is_free = !self.busy.contains(&TaskId::Check(id.clone()));
+                let first = Checked { at, verify: None, state: CheckState::Idle, obstacle: None };
+                let checked = self.checked.entry(id).or_insert(first);
                 let to_verify = assignment.verify.is_some() && checked.verify != assignment.verify;
-                verified &= checked.done && !to_verify;
-                if calm && checked.done && (to_verify || next.is_some_and(|next| next <= round.now)) {
-                    *checked = Checked { at: round.now, verify: assignment.verify, done: false };
+                let pause = interval.map(|interval| interval / 1000 * (900 + spread as u32));
+                let next = match checked.obstacle {
+                    Some(_) => Some(time::after(checked.at, pause.map_or(RETRY, |pause| pause.min(RETRY)))),
+                    None if to_verify => Some(round.now),
+                    None => pause.map(|pause| time::after(checked.at, pause)),
+                };
+                wakes.push(next);
+                verified &= is_free && !to_verify;
+                if calm && is_free && next.is_some_and(|next| next <= round.now) {
+                    (checked.at, checked.verify, checked.state) = (round.now, assignment.verify, CheckState::Running);
                     due.push((key.clone(), record.clone()));
                 }
+                if let Some(package) = report.as_mut().and_then(|report| report.packages.get_mut(key)) {
+                    package.unchecked = checked.obstacle.clone().map(Box::new);
+                }
+            }
+            if let Some(report) = report.filter(|_| verified) {
+                report.verified = assignment.verify;
+            }
+            for at in wakes {
+                round.wake_at(at);
             }
             for (key, record) in due {
                 self.start(Task::Host(Work::Check(self.job(&assignment.name, &key, &record))), round);
             }
-            if let Some(report) = round.report.resources.get_mut(&assignment.name).filter(|_| verified) {
-                report.verified = assignment.verify;
+        }
+        self.checked.retain(|id, _| wanted.contains(id));
+        for task in &self.busy {
+            if matches!(task, TaskId::Check(id) if self.checked.get(id).is_none_or(|it| it.state != CheckState::Running))
+            {
+                round.cancelled.insert(task.clone());
             }
         }
     }
 
+    /// A check never holds work up.
+    pub(super) fn stop_checks(&mut self, chosen: impl Fn(&PackageId) -> bool) {
+        for (_, checked) in self.checked.iter_mut().filter(|(id, it)| it.state == CheckState::Running && chosen(id)) {
+            checked.state = CheckState::Stopping;
+        }
+    }
+
     pub(super) fn end_check(&mut self, job: &Job, outcome: Outcome, now: Timestamp) {
-        if let Some(checked) = self.checked.get_mut(&(job.resource.clone(), job.key.clone())) {
-            (checked.at, checked.done) = (now, true);
+        let Some(checked) = self.checked.get_mut(&job.package_id()) else { return };
+        let counts = checked.state == CheckState::Running;
+        (checked.at, checked.state) = (now, CheckState::Idle);
+        let obstacle = outcome.failure.as_ref().filter(|failure| !is_drift(failure));
+        checked.obstacle = obstacle.filter(|_| counts).map(|failure| Failure::new(failure.reason, &failure.message));
+        if !counts || checked.obstacle.is_some() {
+            checked.verify = None;
+            return;
         }
         let repair = (self.grant.assignment(&job.uid).and_then(|assignment| assignment.drift))
             .filter(|drift| drift.action == DriftAction::Repair)
@@ -82,6 +136,12 @@ impl Planner {
             judge(record, outcome, repair, now);
         }
     }
+}
+
+/// Only a check that has run to a verdict says anything of the host.
+fn is_drift(failure: &Failure) -> bool {
+    failure.reason.blame() == Blame::Step
+        && ![FailureReason::StepLost, FailureReason::Cancelled].contains(&failure.reason)
 }
 
 /// `repair` is the drift interval, if failing checks are to be repaired.

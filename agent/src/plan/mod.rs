@@ -1,12 +1,15 @@
 //! The agent's decisions: a grant, outcomes and the time go in; tasks, the next state and a report come out.
 
+mod adoption;
 mod checks;
 mod inherit;
 mod record;
 mod report;
 mod schedule;
 mod state;
+mod steps;
 mod task;
+mod tries;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,19 +18,19 @@ use std::{
 
 use nodewright_api::{
     id::{NodeUid, RevisionId},
-    protocol::{Assignment, Grant, Permit, Pinned, Progress, Report, Revision, Scope},
-    time::Timestamp,
+    protocol::{Assignment, FailureReason, Grant, Permit, Pinned, Progress, Report, Revision, Scope},
+    time::{self, Timestamp},
 };
 
-use self::record::Tries;
 pub use self::{
-    record::{ATTEMPTS, Record, retarget},
+    adoption::Retained,
+    record::{Record, retarget},
     state::{HostState, Interrupting, ResourceRecord},
-    task::{Job, Outcome, Task, Work},
+    task::{Job, Outcome, Task, TaskId, Work},
+    tries::{ATTEMPTS, DAY},
 };
+use self::{task::PackageId, tries::Tries};
 
-/// A resource's name and a package's key.
-type PackageId = (String, String);
 /// One resource's records, as they should be for its goal.
 type Plan = BTreeMap<String, Record>;
 
@@ -43,23 +46,19 @@ pub struct Planner {
     prepared: BTreeMap<PackageId, (Pinned, Fetch<()>)>,
     checked: BTreeMap<PackageId, checks::Checked>,
     /// What this process is doing now. A record can be running without being here, after a restart.
-    busy: BTreeSet<Busy>,
+    busy: BTreeSet<TaskId>,
+    /// The step that each of those is at, and since when.
+    steps: BTreeMap<TaskId, (String, Timestamp)>,
+    /// The stored grant is older than `grant`, and is ignored.
+    outdated: bool,
     /// A permit that the Node backed a moment ago. It is good for one round.
     confirmed: Option<u64>,
     /// Something has run since the last collection.
     untidy: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-enum Busy {
-    Load(RevisionId),
-    Prepare(PackageId),
-    Stage(PackageId),
-    Check(PackageId),
-    Confirm,
-    Interrupt,
-    Signal,
-    Collect,
+    /// When to collect in any case, for what is kept only for a time.
+    collect_at: Timestamp,
+    /// When to try again to put a deleted resource's records away.
+    retain_at: Option<Timestamp>,
 }
 
 /// Something to get, which is tried until it is there.
@@ -90,26 +89,14 @@ impl<T> Fetch<T> {
     }
 }
 
-impl Task {
-    fn busy(&self) -> Busy {
-        let id = |job: &Job| (job.resource.clone(), job.key.clone());
-        match self {
-            Self::Load(revision) => Busy::Load(revision.clone()),
-            Self::Confirm(_) => Busy::Confirm,
-            Self::Host(Work::Prepare(job)) => Busy::Prepare(id(job)),
-            Self::Host(Work::Stage(job)) => Busy::Stage(id(job)),
-            Self::Host(Work::Check(job)) => Busy::Check(id(job)),
-            Self::Host(Work::Interrupt(_) | Work::PowerOff(_)) => Busy::Interrupt,
-            Self::Host(Work::Signal(_)) => Busy::Signal,
-            Self::Host(Work::Collect(_)) => Busy::Collect,
-        }
-    }
-}
-
 /// What one call of [`Planner::step`] decides.
 #[derive(Debug, Default)]
 pub struct Round {
     pub tasks: Vec<Task>,
+    /// Those of them that are on record already, because an earlier agent began them.
+    pub resumed: BTreeSet<TaskId>,
+    /// Running tasks that should stop.
+    pub cancelled: BTreeSet<TaskId>,
     pub report: Report,
     /// Call again at this time, if nothing has happened before.
     pub wake: Option<Timestamp>,
@@ -128,32 +115,59 @@ impl Round {
 impl Planner {
     pub fn new(state: HostState, node_uid: NodeUid, key: String) -> Self {
         let mut planner = Self { state, key, ..Self::default() };
-        planner.receive(Grant { node_uid, reapply_on_reboot: planner.state.reapply_on_reboot, ..Grant::default() });
+        planner.grant.sequence = planner.state.sequence;
+        planner.go_without_grant(node_uid);
         planner
     }
 
+    /// Nothing new starts. What runs keeps its values, so that it can finish.
+    pub fn go_without_grant(&mut self, node_uid: NodeUid) {
+        let sequence = if node_uid == self.state.node_uid { self.grant.sequence } else { 0 };
+        let (sealed, reapply_on_reboot) = (self.grant.sealed.clone(), self.state.reapply_on_reboot);
+        self.receive(Grant { node_uid, sequence, sealed, reapply_on_reboot, ..Grant::default() });
+    }
+
     pub fn receive(&mut self, mut grant: Grant) {
+        self.outdated = grant.node_uid == self.state.node_uid && grant.sequence < self.grant.sequence;
+        if self.outdated {
+            return;
+        }
         // A grant that contradicted itself would have records made and dropped without end.
         let mut names = BTreeSet::new();
         grant.assignments.retain(|it| names.insert(it.name.clone()) && !grant.forget.contains(&it.uid));
         if grant.node_uid != self.state.node_uid {
             self.state.node_uid = grant.node_uid.clone();
-            (self.state.settled, self.state.notified) = Default::default();
+            (self.state.answered, self.state.settled, self.state.notified) = Default::default();
             self.state.interrupting.iter_mut().for_each(|interrupting| interrupting.permit = 0);
         }
         if grant.sealed != self.grant.sealed {
-            // A Secret may have been mended.
-            self.prepared.retain(|_, (_, fetch)| fetch.tries().is_none());
+            self.reconsider_values(&grant);
+        }
+        if let Some(call) = grant.roll_call {
+            self.state.answered = call;
         }
         self.state.reapply_on_reboot = grant.reapply_on_reboot;
         self.revisions.retain(|id, _| grant.assignments.iter().any(|it| it.goal.revision == *id));
-        self.untidy |= !grant.forget.is_empty();
         self.grant = grant;
+    }
+
+    /// A Secret may have been mended. Or it may have gone, and then the node must not be drained in vain.
+    fn reconsider_values(&mut self, grant: &Grant) {
+        let is_lost = |reference| {
+            let kind = |grant: &Grant| grant.sealed.values.get(&reference).map(std::mem::discriminant);
+            kind(grant) != kind(&self.grant)
+        };
+        self.prepared.retain(|_, (package, fetch)| fetch.tries().is_none() && !package.spec.value_refs().any(is_lost));
+        for record in self.state.resources.values_mut().flat_map(|resource| resource.packages.values_mut()) {
+            if record.tries.last.as_ref().is_some_and(|failure| failure.reason == FailureReason::ValueMissing) {
+                record.tries.retry_at = None;
+            }
+        }
     }
 
     pub fn step(&mut self, now: Timestamp) -> Round {
         let mut round = Round { now, confirmed: self.confirmed.take(), ..Round::default() };
-        self.state.resources.retain(|_, it| it.is_running() || !self.grant.forget.contains(&it.uid));
+        self.forget(&mut round);
         self.resume(&mut round);
 
         let assignments = self.grant.assignments.clone();
@@ -167,31 +181,43 @@ impl Planner {
         }
         self.check(&assignments, &mut round);
         self.report_the_rest(&mut round);
+        self.follow_steps(&mut round);
         self.give_notice(&mut round);
         self.settle(&mut round);
+        self.collect(&mut round);
 
-        let complete = round.report.resources.values().all(|resource| resource.progress != Progress::Working);
-        if self.untidy && complete && self.busy.is_empty() {
-            self.untidy = false;
-            self.start(Task::Host(Work::Collect(Arc::new(self.state.clone()))), &mut round);
-        }
         let report = &mut round.report;
+        report.answered = self.state.answered;
+        report.newer_grant = self.outdated.then_some(self.grant.sequence);
         (report.node_uid, report.boot_id) = (self.state.node_uid.clone(), self.state.boot_id.clone());
         (report.key, report.reboots) = (self.key.clone(), self.state.reboots.clone());
         round
     }
 
+    fn collect(&mut self, round: &mut Round) {
+        let is_working = round.report.is_working() || self.busy.iter().any(|task| !matches!(task, TaskId::Check(_)));
+        if !is_working && (self.untidy || self.collect_at <= round.now) {
+            (self.untidy, self.collect_at) = (false, time::after(round.now, DAY));
+            self.start(Task::Host(Work::Collect(Arc::new(self.state.clone()))), round);
+        }
+        round.wake_at(Some(self.collect_at));
+    }
+
     pub fn finish(&mut self, task: &Task, outcome: Outcome, now: Timestamp) {
-        self.busy.remove(&task.busy());
+        self.busy.remove(&task.id());
+        self.steps.remove(&task.id());
         match task {
-            Task::Load(id) => {
+            Task::Load { revision: id, resource } => {
+                if let Some(retained) = outcome.retained {
+                    self.recall(resource, *retained, now);
+                }
                 let result = outcome.failure.map_or_else(|| Ok(outcome.revision.unwrap_or_default()), Err);
                 self.revisions.insert(id.clone(), Fetch::after(self.revisions.get(id), result, now));
             }
             Task::Confirm(permit) if outcome.failure.is_none() => self.confirmed = Some(permit.number),
             Task::Confirm(Permit { number, .. }) | Task::Host(Work::PowerOff(number)) => self.spend(*number),
             Task::Host(Work::Prepare(job)) => {
-                let id = (job.resource.clone(), job.key.clone());
+                let id = job.package_id();
                 let earlier = self.preparation(&id, &job.record);
                 let fetch = Fetch::after(earlier, outcome.failure.map_or(Ok(()), Err), now);
                 self.prepared.insert(id, (job.record.package.clone(), fetch));
@@ -205,6 +231,7 @@ impl Planner {
                 self.spend(permit);
                 packages.iter().for_each(|key| self.end_stage(&resource, key, outcome.clone(), now));
             }
+            Task::Host(Work::Retain(name, retained)) => self.end_retain(name, retained, outcome.failure.is_none(), now),
             Task::Host(Work::Signal(_) | Work::Collect(_)) => {}
         }
     }
@@ -212,13 +239,21 @@ impl Planner {
     fn end_stage(&mut self, resource: &str, key: &str, outcome: Outcome, now: Timestamp) {
         let Some(packages) = self.state.resources.get_mut(resource).map(|it| &mut it.packages) else { return };
         let Some(record) = packages.get_mut(key) else { return };
-        (record.running, record.run) = (false, None);
+        record.running = false;
         record.done_steps.extend(outcome.done_steps);
         match outcome.failure {
-            Some(failure) => record.tries.fail(failure, now),
+            Some(failure) => {
+                // Nobody knows how far a cancelled step had come.
+                record.disturbed |= failure.reason == FailureReason::Cancelled;
+                record.tries.fail(failure, now);
+            }
             None => record.advance(now),
         }
-        if record.todo.is_empty() {
+        // An attempt that circumstances have broken off goes on later, and repeats none of its steps.
+        if !record.tries.could_not_run() {
+            record.run = None;
+        }
+        if record.todo.is_empty() || record.tries.could_not_run() {
             let id = (resource.to_owned(), key.to_owned());
             self.prepared.remove(&id);
             self.checked.remove(&id);
@@ -229,7 +264,7 @@ impl Planner {
 
     /// Starts a task unless its like is under way.
     fn start(&mut self, task: Task, round: &mut Round) {
-        if self.busy.insert(task.busy()) {
+        if self.busy.insert(task.id()) {
             round.tasks.push(task);
         }
     }
@@ -239,11 +274,11 @@ impl Planner {
         Arc::new(Job {
             resource: name.to_owned(),
             uid: resource.uid.clone(),
-            lineage: resource.lineage.clone(),
+            lineage: resource.lineage_of(record).clone(),
             order: resource.order,
             key: key.to_owned(),
             record: record.clone(),
-            revision: self.revision(&resource.goal.revision),
+            revision: self.revision(&resource.goal.revision).filter(|_| !resource.goal.remove),
         })
     }
 
@@ -269,7 +304,10 @@ impl Planner {
                 }
             }
         }
-        tasks.into_iter().for_each(|work| self.start(Task::Host(work), round));
+        for task in tasks.into_iter().map(Task::Host) {
+            round.resumed.insert(task.id());
+            self.start(task, round);
+        }
     }
 
     /// The granted permit, if it is for this boot and has not been dealt with.
@@ -303,12 +341,12 @@ impl Planner {
         let running = self.state.resources.values().any(ResourceRecord::is_running);
         if let Some(permit) = self.permit_for(None, Scope::PowerOff) {
             round.keep_permit = true;
-            if !running && !self.busy.contains(&Busy::Interrupt) && self.confirm(&permit, round) {
+            if !running && !self.busy.contains(&TaskId::Interrupt) && self.confirm(&permit, round) {
                 self.start(Task::Host(Work::PowerOff(permit.number)), round);
             }
         }
         let mut records = self.state.resources.values().flat_map(|resource| resource.packages.values());
-        let in_use = self.busy.contains(&Busy::Interrupt) || records.any(|it| it.running && it.needs().is_some());
+        let in_use = self.busy.contains(&TaskId::Interrupt) || records.any(|it| it.running && it.needs().is_some());
         if let Some(permit) = self.live_permit().filter(|_| !round.keep_permit && !in_use) {
             self.state.settled = permit.number;
         }
@@ -318,7 +356,7 @@ impl Planner {
     }
 
     fn give_notice(&mut self, round: &mut Round) {
-        let Some(notice) = self.grant.notice.clone().filter(|_| !self.busy.contains(&Busy::Signal)) else { return };
+        let Some(notice) = self.grant.notice.clone().filter(|_| !self.busy.contains(&TaskId::Signal)) else { return };
         let (ticket, told) = &mut self.state.notified;
         if notice.ticket > *ticket {
             (*ticket, *told) = (notice.ticket, BTreeSet::new());

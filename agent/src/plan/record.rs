@@ -1,22 +1,16 @@
 //! One package's lifecycle on one host: which stages an edit, a reboot or an outcome leaves to do.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use nodewright_api::{
-    protocol::{Drifted, Failure, FailureReason, Pinned, Scope, Stage},
+    id::ResourceUid,
+    protocol::{Drifted, Pinned, Scope, Stage, is_default},
     spec::{Builtin, Interrupt, InterruptKind, Package, compare_versions},
     time::{self, Timestamp},
 };
 use serde::{Deserialize, Serialize};
 
-pub const ATTEMPTS: u32 = 4;
-const FIRST_RETRY: Duration = Duration::from_secs(2);
-/// For causes outside the package, such as a registry or a full disk, which are tried for ever.
-const SLOWEST_RETRY: Duration = Duration::from_secs(60);
-pub const DAY: Duration = Duration::from_secs(24 * 3600);
+use super::tries::Tries;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -46,16 +40,17 @@ pub struct Record {
     #[serde(default)]
     pub took: BTreeMap<Stage, u32>,
     pub health: Health,
+    /// The resource that gave it `package`, if that was an earlier one of the same name. Steps still see its UID.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub applied_by: Option<ResourceUid>,
+    /// Whose its folder is, if it has been left on the host and adopted. Otherwise it is the resource's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lineage: Option<ResourceUid>,
+    /// An earlier spec had Secrets, which may still be in the files that its steps print.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub had_secrets: bool,
     #[serde(skip)]
     pub uninstalled: bool,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Tries {
-    pub failed: u32,
-    pub last: Option<Failure>,
-    pub retry_at: Option<Timestamp>,
 }
 
 /// What the checks of a finished package have shown.
@@ -67,25 +62,6 @@ pub struct Health {
     pub last_repair: Option<Timestamp>,
     /// The host asked for a reboot, and has not stopped asking since.
     pub asked_reboot: bool,
-}
-
-impl Tries {
-    pub fn fail(&mut self, failure: Failure, now: Timestamp) {
-        use FailureReason::*;
-        let counted = matches!(failure.reason, StepFailed | TimedOut | StepLost | InterruptFailed);
-        self.failed = if counted && self.failed >= ATTEMPTS { 1 } else { self.failed.saturating_add(1) };
-        let exhausted = counted && self.failed >= ATTEMPTS;
-        let wait = if exhausted { DAY } else { time::backoff(FIRST_RETRY, self.failed - 1, SLOWEST_RETRY) };
-        (self.last, self.retry_at) = (Some(failure), Some(time::after(now, wait)));
-    }
-
-    pub fn is_waiting(&self, now: Timestamp) -> bool {
-        self.retry_at.is_some_and(|at| now < at)
-    }
-
-    pub fn is_exhausted(&self) -> bool {
-        self.failed >= ATTEMPTS
-    }
 }
 
 /// The record as it should be for the wanted package, or `None` if there should be none. The caller stores the result
@@ -116,7 +92,8 @@ pub fn retarget(record: Option<&Record>, wanted: Option<&Pinned>) -> Option<Reco
         return Some(record);
     }
     let rose = record.installed.as_ref().is_some_and(|old| compare_versions(&wanted.spec.version, old).is_gt());
-    (record.package, record.refetch, record.health) = (wanted.clone(), true, Health::default());
+    record.replace(wanted);
+    (record.refetch, record.health) = (true, Health::default());
     record.install(if rose { Stage::Upgrade } else { Stage::Apply }, wanted.spec.interrupt.clone());
     Some(record)
 }
@@ -138,6 +115,9 @@ impl Record {
             since: None,
             took: BTreeMap::new(),
             health: Health::default(),
+            applied_by: None,
+            lineage: None,
+            had_secrets: false,
             uninstalled: false,
         }
     }
@@ -168,6 +148,17 @@ impl Record {
 
     pub fn is_uninstalling(&self) -> bool {
         matches!(self.stage(), Some(Stage::Uninstall | Stage::UninstallInterrupt))
+    }
+
+    pub fn knows_secrets(&self) -> bool {
+        self.had_secrets || self.spec().has_secrets()
+    }
+
+    /// Whether installing `wanted` would only do again what this record has done, or begun.
+    pub fn is_installation_of(&self, wanted: &Package) -> bool {
+        let ours = self.spec();
+        (&ours.version, ours.origin(), &ours.container_sha) == (&wanted.version, wanted.origin(), &wanted.container_sha)
+            && (&ours.config_map, &ours.env, &ours.interrupt) == (&wanted.config_map, &wanted.env, &wanted.interrupt)
     }
 
     /// Whether its checks can ask for a reboot.
@@ -207,9 +198,16 @@ impl Record {
         self.begin(vec![Stage::Interrupt]);
     }
 
-    /// Takes an edit that keeps the version.
-    fn edit(&mut self, wanted: &Pinned) {
-        let old = std::mem::replace(&mut self.package, wanted.clone()).spec;
+    /// Returns the spec that it had.
+    fn replace(&mut self, wanted: &Pinned) -> Package {
+        self.had_secrets = self.knows_secrets();
+        self.applied_by = None;
+        std::mem::replace(&mut self.package, wanted.clone()).spec
+    }
+
+    /// Takes an edit that keeps the version, or any edit of a package that is being uninstalled.
+    pub fn edit(&mut self, wanted: &Pinned) {
+        let old = self.replace(wanted);
         let new = &wanted.spec;
         let reconfigured = (&old.config_map, &old.env) != (&new.config_map, &new.env);
         let new_source = (old.origin(), &old.container_sha) != (new.origin(), &new.container_sha);
@@ -327,18 +325,5 @@ mod tests {
         let mut record = finished(json!({"version": "1", "interrupt": {"type": "reboot"}}));
         record.reboot(true, Timestamp::UNIX_EPOCH);
         assert_eq!((record.needs(), record.todo), (None, vec![Apply, Config, PostInterrupt]));
-    }
-
-    #[test]
-    fn a_stage_gets_four_attempts_a_day_but_a_registry_is_tried_for_ever() {
-        let waits = |reason| {
-            let mut tries = Tries::default();
-            [(); 7].map(|()| {
-                tries.fail(Failure::new(reason, ""), Timestamp::UNIX_EPOCH);
-                tries.retry_at.unwrap().as_second()
-            })
-        };
-        assert_eq!(waits(FailureReason::StepFailed), [2, 4, 8, 86400, 2, 4, 8]);
-        assert_eq!(waits(FailureReason::RateLimited), [2, 4, 8, 16, 32, 60, 60]);
     }
 }

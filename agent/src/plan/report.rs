@@ -1,11 +1,15 @@
 //! What the report says of each resource and package.
 
 use nodewright_api::{
-    protocol::{Assignment, PackageReport, Progress, ResourceReport, Stage},
+    protocol::{Assignment, Blame, PackageReport, Progress, ResourceReport, Stage},
     status::State,
 };
 
-use super::{Fetch, Plan, Planner, Record, ResourceRecord, Round, record::Tries};
+use super::{Fetch, Plan, Planner, Record, ResourceRecord, Round, Tries};
+
+/// Masking cannot know every form in which a script may print a value, nor the values that it had before.
+const WITHHELD: &str =
+    "(the package has Secrets, so its output stays on the host: see `kubectl nodewright package logs`)";
 
 impl Planner {
     pub(super) fn report_planned(&self, assignment: &Assignment, plan: &Plan, progress: Progress, round: &mut Round) {
@@ -32,7 +36,7 @@ impl Planner {
             let report = ResourceReport {
                 uid: assignment.uid.clone(),
                 goal: assignment.goal.clone(),
-                progress: if tries.is_exhausted() { Progress::Failed } else { Progress::Working },
+                progress: if tries.is_stalled() { Progress::Stalled } else { Progress::Working },
                 unsettled: resource.is_some_and(|it| it.packages.values().any(|record| record.disturbed)),
                 packages: [("(revision)".to_owned(), package.into())].into(),
                 ..ResourceReport::default()
@@ -60,8 +64,10 @@ impl Planner {
 }
 
 fn describe(resource: &ResourceRecord, records: &Plan, progress: Progress) -> ResourceReport {
+    let may_run = resource.packages.values().filter(|record| record.spec().can_uninstall() || !record.todo.is_empty());
     ResourceReport {
         uid: resource.uid.clone(),
+        values: may_run.flat_map(|record| record.spec().value_refs()).collect(),
         goal: resource.goal.clone(),
         progress,
         disruptive: records.values().any(|record| record.owed.is_some() || record.disturbed),
@@ -83,11 +89,17 @@ fn package_report(record: &Record) -> PackageReport {
         },
         since: record.since,
         took: record.took.clone(),
-        attempts: 0,
-        failure: None,
-        drift: record.health.drift.clone(),
+        // The first release took a check that could not run for drift.
+        drift: record.health.drift.clone().filter(|drift| drift.failure.reason.blame() == Blame::Step),
+        ..PackageReport::default()
     };
     blame(&mut report, &record.tries);
+    if record.knows_secrets() {
+        let failures = report.failure.iter_mut().chain(report.drift.as_mut().map(|drift| &mut drift.failure));
+        for failure in failures.filter(|failure| failure.reason.blame() == Blame::Step || !failure.tail.is_empty()) {
+            failure.tail = WITHHELD.into();
+        }
+    }
     report
 }
 

@@ -1,6 +1,6 @@
 //! Which of one resource's stages run now: dependencies, attempts, permits, and the merging of interrupts.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use nodewright_api::{
     protocol::{Assignment, Progress, Revision, Scope, Stage},
@@ -9,7 +9,7 @@ use nodewright_api::{
 };
 
 use super::{
-    Busy, Fetch, Interrupting, PackageId, Plan, Planner, Record, ResourceRecord, Round, Task, Work, inherit,
+    Fetch, Interrupting, PackageId, Plan, Planner, Record, ResourceRecord, Round, Task, TaskId, Tries, Work, inherit,
     record::{retarget, scope_of},
     state::REMEDY,
 };
@@ -42,16 +42,8 @@ impl Planner {
         if let Some(resource) = self.state.resources.get(&assignment.name).filter(|it| it.is_at_rest(assignment)) {
             return Some(resource.packages.clone());
         }
-        let id = &assignment.goal.revision;
-        let revision = if assignment.goal.remove { Some(Revision::default().into()) } else { self.revision(id) };
-        let Some(revision) = revision else {
-            round.wake_at(self.revisions.get(id).and_then(Fetch::tries).and_then(|tries| tries.retry_at));
-            if Fetch::is_due(self.revisions.get(id), round.now) {
-                self.start(Task::Load(id.clone()), round);
-            }
-            return None;
-        };
-        let name = &assignment.name;
+        let (name, removing) = (&assignment.name, assignment.goal.remove);
+        let revision = self.load(assignment, round)?;
         let resource = self.state.resources.entry(name.clone()).or_insert_with(|| {
             let inherit = |(key, wanted): (&String, _)| {
                 Some((key.clone(), inherit::record(key, wanted, &assignment.inherited, round.now)?))
@@ -73,19 +65,49 @@ impl Planner {
         let keys: BTreeSet<String> = resource.packages.keys().chain(revision.packages.keys()).cloned().collect();
         let mut plan = Plan::new();
         for key in keys {
-            let planned = match resource.packages.get(&key) {
-                Some(record) if record.running || key == REMEDY => Some(record.clone()),
-                record => retarget(record, revision.packages.get(&key)),
-            };
+            let latest = revision.packages.get(&key);
+            let wanted = latest.filter(|_| !removing);
+            if let Some(wanted) = wanted {
+                resource.take_back(&key, wanted);
+            }
+            if let Some(record) = resource.packages.get(&key).filter(|record| record.running || key == REMEDY) {
+                plan.insert(key, record.clone());
+                continue;
+            }
+            let mut planned = retarget(resource.packages.get(&key), wanted);
+            if let Some(mut record) = planned.clone().filter(Record::is_uninstalling)
+                && let Some(latest) = latest.filter(|latest| removing || latest.spec.wants_uninstall())
+            {
+                // An uninstall undoes what was applied, so it takes a later spec only if that mends or forbids it.
+                let preparation = self.prepared.get(&(name.clone(), key.clone())).filter(|it| it.0 == record.package);
+                let has_failed = record.tries.last.is_some() || preparation.is_some_and(|it| it.1.tries().is_some());
+                if latest.spec != *record.spec() && (has_failed || !latest.spec.can_uninstall()) {
+                    record.edit(latest);
+                    planned = retarget(Some(&record), wanted);
+                    resource.packages.insert(key.clone(), record);
+                }
+            }
             match &planned {
                 // With nothing to run there is nothing to wait for.
                 Some(record) if record.todo.is_empty() => drop(resource.packages.insert(key.clone(), record.clone())),
                 Some(_) => {}
-                None => drop(resource.packages.remove(&key)),
+                None => resource.leave(&key),
             }
             plan.extend(planned.map(|record| (key, record)));
         }
         Some(plan)
+    }
+
+    /// The goal's revision, once it is here.
+    fn load(&mut self, assignment: &Assignment, round: &mut Round) -> Option<Arc<Revision>> {
+        let id = &assignment.goal.revision;
+        let is_failing = self.revisions.get(id).and_then(Fetch::tries).is_some();
+        round.wake_at(self.revisions.get(id).and_then(Fetch::tries).and_then(|tries| tries.retry_at));
+        if Fetch::is_due(self.revisions.get(id), round.now) {
+            self.start(Task::Load { revision: id.clone(), resource: assignment.name.clone() }, round);
+        }
+        // The records are enough for an uninstall, and the garbage collector may be deleting the revisions.
+        self.revision(id).or_else(|| (is_failing && assignment.goal.remove).then(Arc::default))
     }
 
     fn advance(&mut self, assignment: &Assignment, plan: &Plan, turn: bool, round: &mut Round) -> Progress {
@@ -99,12 +121,15 @@ impl Planner {
             .collect();
         let unprepared =
             |key: &String| fetches.iter().any(|(it, fetch)| *it == key && *fetch != Some(Fetch::Ready(())));
-        let gave_up =
-            |fetch: &Option<Fetch<()>>| fetch.as_ref().and_then(Fetch::tries).is_some_and(|it| it.is_exhausted());
-        let stopped = |record: &Record| record.tries.is_exhausted() && record.tries.is_waiting(now);
-        let failed = plan.values().any(stopped) || fetches.iter().any(|(_, fetch)| gave_up(fetch));
-        let preparing = fetches.iter().any(|(key, fetch)| unprepared(key) && !gave_up(fetch));
-        let backing_off = plan.values().any(|record| record.tries.is_waiting(now) && !stopped(record));
+        let unfetched = || fetches.iter().filter_map(|(_, fetch)| fetch.as_ref()?.tries());
+        let waiting = || plan.values().map(|record| &record.tries).filter(|tries| tries.is_waiting(now));
+        let failed = waiting().chain(unfetched()).any(Tries::is_exhausted);
+        let stalled = waiting().chain(unfetched()).any(Tries::is_stalled);
+        let is_stuck = |tries: &Tries| tries.is_exhausted() || tries.is_stalled();
+        let preparing = fetches
+            .iter()
+            .any(|(key, fetch)| unprepared(key) && !fetch.as_ref().and_then(Fetch::tries).is_some_and(is_stuck));
+        let backing_off = waiting().any(|tries| !is_stuck(tries));
 
         let ready = |(key, record): &(&String, &Record)| {
             !record.running && !record.tries.is_waiting(now) && !unprepared(key) && is_unblocked(plan, key, record)
@@ -118,15 +143,19 @@ impl Planner {
         let permit = self.permit_for(Some(assignment), Scope::Stages).filter(|_| turn);
         let under_way = running || preparing || backing_off || !free.is_empty();
         round.keep_permit |= permit.is_some() && under_way && plan.values().any(|it| it.needs() == Some(Scope::Stages));
+        let wanted = permit.is_some() && !(guarded.is_empty() || failed || stalled || (assignment.serial && running));
+        // A package's check reads the folder that its stage would rewrite, so it is stopped first.
+        let next = free.iter().chain(guarded.iter().filter(|_| wanted)).filter(|_| may_start);
+        let next: Vec<PackageId> = next.map(|(key, _)| id(key)).collect();
+        self.stop_checks(|package| next.contains(package));
+        let occupied = self.is_collecting() || next.into_iter().any(|it| self.busy.contains(&TaskId::Check(it)));
+        round.keep_permit |= wanted && occupied;
         let mut startable = free;
-        let wanted = !(guarded.is_empty() || failed || (assignment.serial && running));
-        if permit.as_ref().is_some_and(|permit| wanted && self.confirm(permit, round)) {
+        if permit.as_ref().is_some_and(|permit| wanted && !occupied && self.confirm(permit, round)) {
             startable.extend(&guarded);
             startable.sort_by_key(|(key, _)| *key);
         }
         let room = if assignment.serial { usize::from(!running) } else { usize::MAX };
-        // A check that is under way reads the folder that a stage would rewrite.
-        let occupied = self.is_collecting() || self.busy.iter().any(|busy| matches!(busy, Busy::Check(_)));
         for (key, record) in startable.into_iter().take(room).filter(|_| may_start && !occupied) {
             let record = self.begin(name, key, record, now);
             self.start(Task::Host(Work::Stage(self.job(name, key, &record))), round);
@@ -138,6 +167,7 @@ impl Planner {
         match ask {
             _ if running || (under_way && turn && !assignment.hold) => Progress::Working,
             _ if failed => Progress::Failed,
+            _ if stalled => Progress::Stalled,
             Some(scope) if turn && !under_way => {
                 let Some(permit) = self.permit_for(Some(assignment), scope) else { return Progress::Asking(scope) };
                 if let Some(interrupt) = interrupt.filter(|_| scope != Scope::Stages && self.confirm(&permit, round)) {
@@ -157,7 +187,7 @@ impl Planner {
     /// Stores a planned record, as running its next stage.
     fn begin(&mut self, resource: &str, key: &str, planned: &Record, now: Timestamp) -> Record {
         let mut record = planned.clone();
-        if record.tries.failed == 0 {
+        if record.tries.last.is_none() {
             record.since = Some(now);
         }
         if record.run.is_none() || record.stage().is_some_and(Stage::is_interrupt) {
@@ -167,6 +197,8 @@ impl Planner {
         record.running = true;
         record.disturbed |= record.needs().is_some();
         if let Some(resource) = self.state.resources.get_mut(resource) {
+            // What was left under this key is being overwritten, but the Secrets that it wrote may still be there.
+            record.had_secrets |= resource.left.remove(key).is_some_and(|left| left.knows_secrets());
             resource.packages.insert(key.to_owned(), record.clone());
         }
         record
@@ -177,7 +209,7 @@ impl Planner {
     }
 
     pub(super) fn is_collecting(&self) -> bool {
-        self.busy.contains(&Busy::Collect)
+        self.busy.contains(&TaskId::Collect)
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use nodewright_api::{
     id::{BootId, NodeUid, ResourceUid},
-    protocol::{Assignment, Goal, Reboot},
+    protocol::{Assignment, Goal, Reboot, is_default},
     spec::{Interrupt, InterruptKind},
     text,
     time::Timestamp,
@@ -19,8 +19,14 @@ const REBOOTS_REMEMBERED: usize = 5;
 #[serde(rename_all = "camelCase")]
 pub struct HostState {
     pub boot_id: BootId,
-    /// The Node object that `settled` and `notified` count for.
+    /// The Node object that the next four count for.
     pub node_uid: NodeUid,
+    /// That of the grant in force when this was last saved.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sequence: u64,
+    /// The last roll call. Saving it shows that the host can keep a record of the work that is to come.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub answered: u64,
     pub settled: u64,
     /// The last ticket that notice was given for, and the containers that were signalled.
     pub notified: (u64, BTreeSet<String>),
@@ -59,6 +65,9 @@ pub struct ResourceRecord {
     pub last_rerun: Option<String>,
     pub remedied: BTreeSet<String>,
     pub packages: BTreeMap<String, Record>,
+    /// Packages that are no longer asked for, and are still on the host.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub left: BTreeMap<String, Record>,
 }
 
 /// The key of the record that stands for a quarantine's remedy. No package can have it.
@@ -83,10 +92,7 @@ impl HostState {
             self.settled = self.settled.max(interrupting.permit);
         }
         for resource in self.resources.values_mut() {
-            resource.packages.retain(|key, record| {
-                record.reboot(self.reapply_on_reboot && key != REMEDY, now);
-                !record.uninstalled
-            });
+            resource.reboot(self.reapply_on_reboot, now);
         }
     }
 }
@@ -102,7 +108,22 @@ impl ResourceRecord {
             last_rerun: None,
             remedied: BTreeSet::new(),
             packages: BTreeMap::new(),
+            left: BTreeMap::new(),
         }
+    }
+
+    pub(super) fn reboot(&mut self, reapply: bool, now: Timestamp) {
+        for records in [&mut self.packages, &mut self.left] {
+            records.retain(|key, record| {
+                record.reboot(reapply && key != REMEDY, now);
+                !record.uninstalled
+            });
+        }
+    }
+
+    /// Whose the record's folder is.
+    pub fn lineage_of<'a>(&'a self, record: &'a Record) -> &'a ResourceUid {
+        record.lineage.as_ref().unwrap_or(&self.lineage)
     }
 
     pub fn is_running(&self) -> bool {
@@ -118,15 +139,19 @@ impl ResourceRecord {
 
     /// Takes on a new goal. Nothing of the resource may be running.
     pub fn adopt(&mut self, assignment: &Assignment) {
-        if self.uid != assignment.uid && assignment.succeeds.as_ref() != Some(&self.uid) {
-            *self = Self::new(assignment);
+        if self.uid != assignment.uid {
+            self.pass_to(assignment);
         }
         (self.uid, self.goal, self.order) = (assignment.uid.clone(), assignment.goal.clone(), assignment.order);
         self.complete = false;
         if let Some(rerun) = self.goal.rerun.as_ref().filter(|it| self.last_rerun.as_ref() != Some(&it.id)) {
             self.last_rerun = Some(rerun.id.clone());
             let named = |key: &str| key != REMEDY && rerun.package.as_ref().is_none_or(|name| name == key);
-            self.packages.iter_mut().filter(|(key, _)| named(key)).for_each(|(_, record)| record.rerun());
+            self.packages
+                .iter_mut()
+                .chain(&mut self.left)
+                .filter(|(key, _)| named(key))
+                .for_each(|(_, record)| record.rerun());
         }
         let new = self.goal.remedies.iter().filter(|(id, _)| !self.remedied.contains(*id)).map(|(_, it)| it.clone());
         let owed = self.packages.remove(REMEDY).filter(|_| !self.goal.remedies.is_empty());

@@ -10,12 +10,18 @@ use nodewright_api::{
     protocol::{Failure, Permit, Revision},
 };
 
-use super::{HostState, Interrupting, Record};
+use super::{HostState, Interrupting, Record, Retained};
+
+/// A resource's name and a package's key.
+pub type PackageId = (String, String);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Task {
-    /// Get a revision from the API server.
-    Load(RevisionId),
+    /// Get a revision from the API server, and what the host has retained under its resource's name.
+    Load {
+        revision: RevisionId,
+        resource: String,
+    },
     /// Read the Node, and fail unless it still backs this permit.
     Confirm(Permit),
     Host(Work),
@@ -37,6 +43,38 @@ pub enum Work {
     Signal(BTreeMap<String, String>),
     /// Remove what this state has no use for.
     Collect(Arc<HostState>),
+    /// Put a deleted resource's records away, under its name.
+    Retain(String, Arc<Retained>),
+}
+
+/// No two tasks with one ID run at a time.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum TaskId {
+    Load(RevisionId),
+    Prepare(PackageId),
+    Stage(PackageId),
+    Check(PackageId),
+    Confirm,
+    Interrupt,
+    Signal,
+    Collect,
+    Retain(String),
+}
+
+impl Task {
+    pub fn id(&self) -> TaskId {
+        match self {
+            Self::Load { revision, .. } => TaskId::Load(revision.clone()),
+            Self::Confirm(_) => TaskId::Confirm,
+            Self::Host(Work::Prepare(job)) => TaskId::Prepare(job.package_id()),
+            Self::Host(Work::Stage(job)) => TaskId::Stage(job.package_id()),
+            Self::Host(Work::Check(job)) => TaskId::Check(job.package_id()),
+            Self::Host(Work::Interrupt(_) | Work::PowerOff(_)) => TaskId::Interrupt,
+            Self::Host(Work::Signal(_)) => TaskId::Signal,
+            Self::Host(Work::Collect(_)) => TaskId::Collect,
+            Self::Host(Work::Retain(name, _)) => TaskId::Retain(name.clone()),
+        }
+    }
 }
 
 /// One package, with all that its steps are told.
@@ -52,11 +90,24 @@ pub struct Job {
     pub revision: Option<Arc<Revision>>,
 }
 
+impl Job {
+    /// The UID that steps see.
+    pub fn applied_by(&self) -> &ResourceUid {
+        self.record.applied_by.as_ref().unwrap_or(&self.uid)
+    }
+
+    pub fn package_id(&self) -> PackageId {
+        (self.resource.clone(), self.key.clone())
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Outcome {
     pub failure: Option<Failure>,
     /// From `Load`.
     pub revision: Option<Arc<Revision>>,
+    /// From `Load`.
+    pub retained: Option<Box<Retained>>,
     /// From `Stage`, also when it failed: the steps that need not run again.
     pub done_steps: BTreeSet<String>,
     /// From `Check`.

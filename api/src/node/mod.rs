@@ -13,7 +13,7 @@ use crate::{
     id::{BootId, NodeUid},
     keys,
     ledger::{Claim, Ledger, Mark},
-    protocol::{Permit, Rerun, Unreadable},
+    protocol::{Permit, Unreadable},
     spec::Taint,
     time::Timestamp,
 };
@@ -148,17 +148,5 @@ impl NodeView {
 
     pub fn keeps_cordon(&self) -> bool {
         keys::user_value(&self.annotations, "keep-cordoned").is_some_and(|value| value != "false")
-    }
-
-    /// A person's requests to run packages again, by resource name.
-    pub fn reruns(&self) -> BTreeMap<String, Rerun> {
-        keys::user_value(&self.annotations, "rerun")
-            .and_then(|json| serde_json::from_str(json).ok())
-            .unwrap_or_default()
-    }
-
-    /// The ticket that a person has asked us to give up, whatever the state of the host.
-    pub fn released_ticket(&self) -> Option<u64> {
-        keys::user_value(&self.annotations, "release")?.parse().ok()
     }
 }

@@ -7,7 +7,7 @@ use std::{
 
 use k8s_openapi::{ClusterResourceScope, api::core::v1::Node};
 use kube::{Resource, core::ObjectMeta};
-use serde::{Deserialize, de::IgnoredAny};
+use serde::{Deserialize, Deserializer, de::IgnoredAny};
 
 use super::{KEEP_DOWN_ANNOTATIONS, NodeView};
 use crate::{
@@ -119,6 +119,7 @@ struct WireTaint {
     key: String,
     value: String,
     effect: String,
+    #[serde(deserialize_with = "if_in_range")]
     time_added: Option<Timestamp>,
 }
 
@@ -134,7 +135,13 @@ struct Status {
 struct Condition {
     r#type: String,
     status: String,
+    #[serde(deserialize_with = "if_in_range")]
     last_transition_time: Option<Timestamp>,
+}
+
+/// The API server takes times that we cannot hold, and one such Node must not fail the list of them all.
+fn if_in_range<'de, D: Deserializer<'de>>(time: D) -> Result<Option<Timestamp>, D::Error> {
+    Ok(Option::<String>::deserialize(time)?.and_then(|text| text.parse().ok()))
 }
 
 #[derive(Default, Deserialize)]

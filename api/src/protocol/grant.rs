@@ -16,6 +16,9 @@ use crate::{
 #[serde(rename_all = "camelCase")]
 pub struct Grant {
     pub node_uid: NodeUid,
+    /// Rises with each write. The agent ignores a grant that is older than one that it has had.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sequence: u64,
     /// In the order in which they run.
     pub assignments: Vec<Assignment>,
     /// Deleted resources that the agent still keeps records of.
@@ -24,6 +27,12 @@ pub struct Grant {
     /// The last ticket that was given up. Writing it here makes a stale leader's late grant conflict.
     #[serde(default, skip_serializing_if = "is_default")]
     pub closed: u64,
+    /// The node is about to be drained, if its agent shows that it is there by repeating this number.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub roll_call: Option<u64>,
+    /// The runs that a person has asked to stop.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cancel: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub permit: Option<Permit>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -62,7 +71,7 @@ pub struct Assignment {
     /// Start no new stage.
     #[serde(default, skip_serializing_if = "is_default")]
     pub hold: bool,
-    /// The Skyhook that this NodeWright shadows, whose finished work counts as its own.
+    /// The Skyhook that this NodeWright shadows.
     #[serde(default, skip_serializing_if = "is_default")]
     pub succeeds: Option<ResourceUid>,
     /// What upstream's operator has run of it, for a host that has no records of its own yet.

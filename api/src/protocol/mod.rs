@@ -41,6 +41,12 @@ pub fn encode<T: Serialize>(value: &T) -> String {
     serde_json::to_string(&Versioned { format: FORMAT, value }).expect("stored types have only string keys")
 }
 
+/// As a Lease holds it. The API server reads an applied Lease as YAML, which refuses or alters some characters that
+/// JSON allows, so this is all ASCII.
+pub fn to_payload<T: Serialize>(value: &T) -> String {
+    text::escape_in_json(&encode(value), |character| character > '~')
+}
+
 pub fn decode<T: DeserializeOwned>(json: &str) -> Result<T, Unreadable> {
     #[derive(Deserialize)]
     struct Version {
@@ -84,7 +90,7 @@ fn lease<T: Serialize>(name: String, role: &str, owner: Option<(&str, &NodeUid)>
     let metadata = ObjectMeta {
         name: Some(name),
         labels: Some(BTreeMap::from([(keys::ROLE.into(), role.into())])),
-        annotations: Some(BTreeMap::from([(PAYLOAD.into(), encode(value))])),
+        annotations: Some(BTreeMap::from([(PAYLOAD.into(), to_payload(value))])),
         owner_references: owner.map(|owner| vec![owner]),
         ..ObjectMeta::default()
     };

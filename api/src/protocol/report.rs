@@ -1,6 +1,10 @@
 //! The report: what one node's agent says of its host. The controller trusts it for that node alone.
 
-use std::{collections::BTreeMap, fmt, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    time::Duration,
+};
 
 use k8s_openapi::{
     api::coordination::v1::{Lease, LeaseSpec},
@@ -9,7 +13,7 @@ use k8s_openapi::{
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use super::{Goal, Permit, Scope, is_default};
+use super::{Goal, Permit, Scope, ValueRef, is_default};
 use crate::{
     id::{BootId, NodeUid, ResourceUid},
     keys,
@@ -32,6 +36,12 @@ pub struct Report {
     /// Every permit up to this number has been used or given back.
     #[serde(default, skip_serializing_if = "is_default")]
     pub settled: u64,
+    /// The last roll call that the agent has heard, and put on record.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub answered: u64,
+    /// The agent ignores its grant, because it has had one with this higher sequence number.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub newer_grant: Option<u64>,
     /// What a person should know of the host, such as a state file that was set aside.
     #[serde(default, skip_serializing_if = "is_default")]
     pub warning: Option<String>,
@@ -66,6 +76,9 @@ pub struct ResourceReport {
     /// The last `verify` of the grant that the checks have run for.
     #[serde(default, skip_serializing_if = "is_default")]
     pub verified: Option<u64>,
+    /// What its packages need to finish or to be uninstalled, whether or not the resource still names it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub values: BTreeSet<ValueRef>,
     pub packages: BTreeMap<String, Box<PackageReport>>,
 }
 
@@ -79,6 +92,8 @@ pub enum Progress {
     Working,
     /// Nothing more can be done without this permit.
     Asking(Scope),
+    /// The work could not run, through no fault of the host or the change. It goes on when the cause has gone.
+    Stalled,
     /// Nothing more will happen without an edit, a rerun or a long wait.
     Failed,
     Complete,
@@ -104,6 +119,20 @@ pub struct PackageReport {
     /// The checks of a finished package no longer pass.
     #[serde(default, skip_serializing_if = "is_default")]
     pub drift: Option<Drifted>,
+    /// Why its checks could not run. That says nothing of the host.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unchecked: Option<Box<Failure>>,
+    /// The step of a stage, or a check that is taking long.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub running: Option<Box<RunningStep>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct RunningStep {
+    pub name: String,
+    pub since: Timestamp,
+    /// Names this attempt at the stage, for a request to cancel it.
+    pub run: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -148,7 +177,7 @@ pub struct Failure {
     pub reason: FailureReason,
     /// One sentence, which names the step if there is one.
     pub message: String,
-    /// The last lines of output, with secrets masked.
+    /// The last lines of output. A report has none of a package that has Secrets.
     #[serde(default, skip_serializing_if = "is_default")]
     pub tail: String,
 }
@@ -167,6 +196,8 @@ pub enum FailureReason {
     /// The host or the runner died in mid-step.
     StepLost,
     InterruptFailed,
+    /// A person stopped it.
+    Cancelled,
     InvalidPackage,
     ValueMissing,
     RevisionUnavailable,
@@ -184,7 +215,28 @@ pub enum FailureReason {
     HostError,
 }
 
+/// What a failure is evidence of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Blame {
+    /// A step ran on the host, and failed.
+    Step,
+    /// Nothing ran, because the resource names a package that cannot.
+    Package,
+    /// Nothing ran, because something that we depend on is missing. It counts against neither host nor change.
+    Circumstances,
+}
+
 impl FailureReason {
+    pub fn blame(self) -> Blame {
+        use FailureReason::*;
+        match self {
+            StepFailed | TimedOut | StepLost | InterruptFailed | Cancelled => Blame::Step,
+            InvalidPackage | ImageNotFound | WrongArchitecture | ImageTooLarge | InvalidImage => Blame::Package,
+            ValueMissing | RevisionUnavailable | Unauthorized | RateLimited | DigestMismatch | RegistryUnreachable
+            | DiskFull | HostError => Blame::Circumstances,
+        }
+    }
+
     pub fn is_pull(self) -> bool {
         use FailureReason::*;
         matches!(
@@ -215,7 +267,7 @@ impl ResourceReport {
         match self.progress {
             Progress::Complete => State::Complete,
             _ if self.failure().is_some() => State::Erroring,
-            Progress::Failed => State::Erroring,
+            Progress::Failed | Progress::Stalled => State::Erroring,
             Progress::Working => State::InProgress,
             Progress::Pending | Progress::Asking(_) => State::Waiting,
         }
@@ -225,6 +277,18 @@ impl ResourceReport {
 impl Report {
     pub fn resource(&self, name: &str, uid: &ResourceUid) -> Option<&ResourceReport> {
         self.resources.get(name).map(Box::as_ref).filter(|resource| resource.uid == *uid)
+    }
+
+    /// Each running step, with the names of its resource and its package.
+    pub fn running(&self) -> impl Iterator<Item = (&str, &str, &PackageReport, &RunningStep)> {
+        self.resources.iter().flat_map(|(name, resource)| {
+            let packages = resource.packages.iter();
+            packages.filter_map(|(key, it)| Some((name.as_str(), key.as_str(), &**it, it.running.as_deref()?)))
+        })
+    }
+
+    pub fn is_asking(&self) -> bool {
+        self.resources.values().any(|resource| matches!(resource.progress, Progress::Asking(_)))
     }
 
     pub fn is_working(&self) -> bool {
@@ -259,7 +323,11 @@ impl Report {
     fn capped(mut self) -> Self {
         type Shed = fn(&mut BTreeMap<String, Box<PackageReport>>);
         let sheds: [Shed; 4] = [
-            |packages| packages.retain(|_, package| package.failure.is_some() || package.drift.is_some()),
+            |packages| {
+                packages.retain(|_, it| {
+                    it.failure.is_some() || it.drift.is_some() || it.unchecked.is_some() || it.running.is_some()
+                })
+            },
             |packages| {
                 let failures = packages
                     .values_mut()
@@ -270,7 +338,7 @@ impl Report {
             BTreeMap::clear,
         ];
         for shed in sheds {
-            if super::encode(&self).len() <= SIZE_LIMIT {
+            if super::to_payload(&self).len() <= SIZE_LIMIT {
                 break;
             }
             self.resources.values_mut().for_each(|resource| shed(&mut resource.packages));

@@ -7,10 +7,10 @@ use petgraph::{algo::toposort, graphmap::DiGraphMap};
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
-use super::{Unreadable, ValueRef};
+use super::{Unreadable, ValueKind, ValueRef};
 use crate::{
     id::{ResourceUid, RevisionId},
-    spec::Package,
+    spec::{Package, Typo},
     text,
 };
 
@@ -37,6 +37,8 @@ pub enum Invalid {
     IdleGlob(String, String),
     #[error("package {0}: the source of env {1} is not supported, as steps do not run in a pod")]
     PodOnly(String, String),
+    #[error("package {0}: {1}")]
+    Typo(String, Typo),
 }
 
 impl Revision {
@@ -61,8 +63,7 @@ impl Revision {
     }
 
     pub fn value_refs(&self) -> BTreeSet<ValueRef> {
-        let variables = self.packages.values().flat_map(|pinned| &pinned.spec.env);
-        variables.filter_map(|variable| Some(ValueRef::of(variable.value_from.as_ref()?)?.0)).collect()
+        self.packages.values().flat_map(|pinned| pinned.spec.value_refs()).collect()
     }
 
     pub fn to_data(&self) -> RawExtension {
@@ -71,6 +72,16 @@ impl Revision {
 
     pub fn read(stored: &ControllerRevision) -> Result<Self, Unreadable> {
         super::decode(&stored.data.as_ref().map(|data| data.0.to_string()).unwrap_or_default())
+    }
+}
+
+impl Package {
+    pub fn value_refs(&self) -> impl Iterator<Item = ValueRef> {
+        self.env.iter().filter_map(|variable| Some(ValueRef::of(variable.value_from.as_ref()?)?.0))
+    }
+
+    pub fn has_secrets(&self) -> bool {
+        self.value_refs().any(|reference| reference.parts().0 == ValueKind::Secret)
     }
 }
 
@@ -87,6 +98,9 @@ fn validate(packages: &BTreeMap<String, Package>) -> Result<(), Invalid> {
             package.env.iter().find(|it| it.value_from.as_ref().is_some_and(|it| !it.is_supported()))
         {
             return Err(Invalid::PodOnly(key.clone(), variable.name.clone()));
+        }
+        if let Some(typo) = package.typo() {
+            return Err(Invalid::Typo(key.clone(), typo));
         }
         let idle = |glob: &&String| !package.config_map.keys().any(|name| WildMatch::new(glob).matches(name));
         if let Some(glob) = package.config_interrupts.keys().find(idle) {

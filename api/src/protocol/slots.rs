@@ -59,6 +59,10 @@ impl RevisionId {
     pub fn belongs_to(&self, resource: &ResourceUid) -> bool {
         self.as_str().rsplit_once('-').is_some_and(|(uid, _)| uid == resource.as_str())
     }
+
+    pub fn resource(&self) -> ResourceUid {
+        self.as_str().rsplit_once('-').map_or("", |(uid, _)| uid).into()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -6,6 +6,7 @@ mod package;
 mod policy;
 mod quantity;
 mod selector;
+mod typo;
 mod window;
 
 use std::collections::BTreeMap;
@@ -13,7 +14,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::{env::*, health::*, package::*, policy::*, quantity::*, selector::*, window::*};
+pub use self::{env::*, health::*, package::*, policy::*, quantity::*, selector::*, typo::*, window::*};
 use crate::time::GoDuration;
 
 /// What to put on which nodes, and how carefully.

@@ -52,8 +52,13 @@ impl Selector {
     }
 
     pub fn matches(&self, labels: &impl Lookup) -> bool {
-        self.match_labels.iter().all(|(key, value)| labels.lookup(key) == Some(value))
-            && self.match_expressions.iter().all(|requirement| {
+        self.matches_on(labels, |_| true)
+    }
+
+    /// Leaves out what it says of other keys than these.
+    pub fn matches_on(&self, labels: &impl Lookup, counts: impl Fn(&str) -> bool) -> bool {
+        self.match_labels.iter().all(|(key, value)| !counts(key) || labels.lookup(key) == Some(value))
+            && self.match_expressions.iter().filter(|requirement| counts(&requirement.key)).all(|requirement| {
                 let value = labels.lookup(&requirement.key);
                 let listed = value.is_some_and(|value| requirement.values.iter().any(|it| it == value));
                 match requirement.operator {

@@ -16,7 +16,7 @@ use nodewright_api::{
 };
 use serde_json::{Value, json};
 
-use super::{Change, Proposal, Request};
+use super::{Change, Proposal, Request, other_finalizers};
 use crate::{
     Exit,
     arguments::Flags,
@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// Requests that would be mistaken for new ones by the next installation.
-const REQUESTS: [&str; 2] = ["rerun", "release"];
+const REQUESTS: [&str; 3] = ["rerun", "release", "cancel"];
 
 pub async fn run(connection: &Connection, force: bool, flags: Flags) -> Result<Exit> {
     let mut proposal = Proposal::default();
@@ -90,8 +90,7 @@ pub async fn run(connection: &Connection, force: bool, flags: Flags) -> Result<E
     proposal.notes.extend(left.iter().map(|(what, nodes)| format!("on {}, {what}", text::list(nodes, nodes.len()))));
 
     for ((group, name), object) in &cluster.definitions.objects {
-        let others: Vec<&String> = object.finalizers().iter().filter(|it| *it != keys::FINALIZER).collect();
-        if others.len() < object.finalizers().len() {
+        if let Some(others) = other_finalizers(object) {
             let patch = json!({"metadata": {"resourceVersion": object.resource_version(), "finalizers": others}});
             let action = "remove our finalizer, so that a deletion uninstalls nothing";
             proposal.changes.push(Change::resource(*group, name, action, patch));

@@ -1,5 +1,6 @@
 //! The verbs that change the cluster. Each makes a proposal, which is shown, agreed to, and only then carried out.
 
+pub mod cancel;
 pub mod cleanup;
 pub mod nodes;
 pub mod rerun;
@@ -11,7 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 use futures::{StreamExt, stream};
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::Node};
 use kube::{
-    Api, Resource,
+    Api, Resource, ResourceExt,
     api::{DeleteParams, Patch, PatchParams},
 };
 use nodewright_api::{
@@ -175,6 +176,12 @@ fn setting(among: &str, name: &str, value: Option<&str>) -> Value {
     let entries: Map<_, _> =
         keys.into_iter().map(|(prefix, value)| (format!("{prefix}/{name}"), json!(value))).collect();
     json!({"metadata": {among: entries}})
+}
+
+/// A resource's finalizers without ours; `None` if it does not have that.
+fn other_finalizers(object: &NodeWright) -> Option<Vec<&String>> {
+    let others: Vec<&String> = object.finalizers().iter().filter(|name| *name != keys::FINALIZER).collect();
+    (others.len() < object.finalizers().len()).then_some(others)
 }
 
 /// A request is acted on once for each ID.

@@ -1,10 +1,16 @@
-//! `pause`, `resume`, `disable`, `enable` and `deployment-policy reset`.
+//! `pause`, `resume`, `disable`, `enable`, `abandon` and `deployment-policy reset`.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use nodewright_api::text;
 use nodewright_controller::catalog::Resource;
+use serde_json::json;
 
-use super::{Change, Proposal, request_id, setting};
-use crate::{arguments::Flags, cluster::Definitions, connection::Connection};
+use super::{Change, Proposal, other_finalizers, request_id, setting};
+use crate::{
+    arguments::Flags,
+    cluster::{Cluster, Definitions, Member},
+    connection::Connection,
+};
 
 pub async fn switch(connection: &Connection, name: &str, switch: &str, on: bool, flags: Flags) -> Result<()> {
     let definitions = Definitions::read(connection).await?;
@@ -23,6 +29,32 @@ pub async fn switch(connection: &Connection, name: &str, switch: &str, on: bool,
     };
     let notes = note.map(String::from).into_iter().chain(definitions.warning.clone()).collect();
     Proposal { changes: vec![change], notes, ..Proposal::default() }.carry_out(connection, flags).await
+}
+
+pub async fn abandon(connection: &Connection, name: &str, flags: Flags) -> Result<()> {
+    let cluster = Cluster::read(connection).await?;
+    let resource = cluster.definitions.resource(name)?;
+    ensure!(resource.deleting, "{name} is not being deleted");
+    let others = other_finalizers(cluster.definitions.object(resource))
+        .with_context(|| format!("the deletion of {name} waits for someone else's finalizer"))?;
+    // Its status may change while the person is asked. No finalizer can be added to it any more.
+    let patch = json!({"metadata": {"uid": resource.uid, "finalizers": others}});
+    let change = Change::resource(resource.group, name, "finish the deletion, and uninstall nothing more", patch);
+    let has_packages = |member: &&Member| {
+        member
+            .said()
+            .and_then(|report| report.resource(name, &resource.uid))
+            .is_some_and(|said| !said.packages.is_empty())
+    };
+    let nodes: Vec<&String> = cluster.members.iter().filter(has_packages).map(|member| &member.node.name).collect();
+    let mut proposal = Proposal { changes: vec![change], ..Proposal::default() };
+    if !nodes.is_empty() {
+        let nodes = text::list(&nodes, nodes.len());
+        proposal
+            .notes
+            .push(format!("its packages stay as they are on {nodes}, and a node that it holds down is given back"));
+    }
+    proposal.ask_and_carry_out(connection, flags).await
 }
 
 pub async fn reset(connection: &Connection, name: &str, flags: Flags) -> Result<()> {

@@ -13,6 +13,8 @@ pub struct Assessment {
     pub tally: Tally,
     /// Gated nodes that nothing will release, by the controller's words for it.
     pub stranded: BTreeMap<String, Vec<String>>,
+    /// What needs a person, on nodes where no resource's status may say so.
+    pub remarks: Vec<String>,
 }
 
 impl Assessment {
@@ -48,8 +50,15 @@ impl Assessment {
                 *ours = Verdict::new(detail.status, &detail.reason, &detail.message);
             }
         }
-        for remark in decision.effects.remarks.into_iter().filter(|it| it.reason == "NoRequiredResource") {
-            self.stranded.entry(remark.note).or_default().push(member.node.name.clone());
+        let flags: Vec<&String> = decision.standings.values().flat_map(|standing| standing.flags.values()).collect();
+        for remark in decision.effects.remarks {
+            match remark.reason {
+                "NoRequiredResource" => self.stranded.entry(remark.note).or_default().push(member.node.name.clone()),
+                "HalfChanged" | "RequestInvalid" if !flags.iter().any(|text| text.contains(&remark.note)) => {
+                    self.remarks.push(format!("{}: {}", member.node.name, remark.note));
+                }
+                _ => {}
+            }
         }
         self.tally.update(&member.node.uid, decision.seat, decision.standings, cluster.now);
     }
@@ -61,6 +70,14 @@ impl Assessment {
 }
 
 impl Cluster {
+    /// The resources that have packages on the node's host, and no longer select it.
+    pub fn left_behind<'a>(&'a self, member: &'a Member) -> impl Iterator<Item = &'a Resource> {
+        self.definitions.catalog.resources.iter().filter(|resource| {
+            let said = member.said().and_then(|report| report.resource(&resource.name, &resource.uid));
+            !resource.selects(&member.node) && !resource.deleting && said.is_some_and(|said| !said.packages.is_empty())
+        })
+    }
+
     /// What the resource's status says of the node. It names only a few.
     fn detail(&self, member: &Member, resource: &Resource) -> Option<&NodeDetail> {
         let status = self.definitions.object(resource).status.as_ref()?;
@@ -75,7 +92,11 @@ impl Cluster {
         let failure =
             said.and_then(|it| it.failure()).filter(|_| said.and_then(Verdict::of_failure).as_ref() == Some(verdict));
         let cycle = member.node.ledger().and_then(|ledger| ledger.cycle.as_ref());
-        detail.and_then(|detail| detail.since.parse().ok()).or(match (verdict.reason.as_str(), cycle) {
+        let steps = member.said().into_iter().flat_map(|report| report.running());
+        let step = steps
+            .filter(|(name, ..)| *name == resource.name && verdict.reason == "Working")
+            .map(|(.., step)| step.since);
+        step.min().or(detail.and_then(|detail| detail.since.parse().ok())).or(match (verdict.reason.as_str(), cycle) {
             _ if let Some((_, package, _)) = failure => package.since,
             ("Complete" | "Working", _) => said.and_then(|it| it.packages.values().filter_map(|it| it.since).max()),
             ("AgentSilent" | "ReportStale" | "NodeDown", _) => member.heard,

@@ -14,15 +14,18 @@ use nodewright_api::{
     crd::{Group, NodeWright},
     id::RevisionId,
     keys,
+    lenient::Lenient,
     protocol::Revision,
 };
 use nodewright_controller::{
-    catalog::{Catalog, Objects, Policies, Resource},
+    catalog::{Catalog, Objects, Policies, Problem, Resource},
     settings::Settings,
+    status::NOT_STORED,
 };
 
+use super::leader::Leader;
 use crate::{
-    connection::{Connection, PRODUCT, list},
+    connection::{Connection, PRODUCT, list, list_readable},
     page,
 };
 
@@ -45,24 +48,28 @@ impl Definitions {
         where
             K: kube::Resource<DynamicType = Group> + Clone + serde::de::DeserializeOwned + std::fmt::Debug,
         {
-            let lists =
-                Group::ALL.map(|it| list(Api::<K>::all_with(connection.client.clone(), &it), Default::default()));
+            let lists = Group::ALL.map(|it| {
+                list_readable(Api::<Lenient<K>>::all_with(connection.client.clone(), &it), Default::default())
+            });
             let groups = Group::ALL.into_iter().zip(try_join_all(lists).await?);
             Ok(groups.flat_map(|(group, all)| all.into_iter().map(move |it| ((group, it.name_any()), it))).collect())
         }
-        let (objects, policies, stored, controller) = tokio::try_join!(
+        let (objects, policies, stored, (controller, leader)) = tokio::try_join!(
             both_groups::<NodeWright>(connection),
             both_groups(connection),
             list(connection.at_home(), ListParams::default().labels(keys::RESOURCE_UID)),
-            async { Ok(controller(connection).await) },
+            async { Ok(tokio::join!(controller(connection), Leader::read(connection))) },
         )?;
         let objects = objects.into_iter().map(|(key, object)| (key, Arc::new(object))).collect();
         let mut definitions = Self { objects, policies, stored, ..Self::default() };
-        match controller.and_then(|deployment| Ok((settings(&deployment)?, deployment))) {
-            Ok((settings, deployment)) => {
+        match controller.and_then(|deployment| Ok((settings(&deployment)?, deployment, leader?))) {
+            Ok((settings, deployment, leader)) => {
                 let ready = deployment.status.and_then(|status| status.ready_replicas).unwrap_or(0) > 0;
                 definitions.settings = settings;
-                definitions.warning = (!ready).then(|| "no controller is ready, so nothing moves until one is".into());
+                definitions.warning = match leader.idleness(definitions.objects.values().map(Arc::as_ref)) {
+                    _ if !ready => Some("no controller is ready, so nothing moves until one is".into()),
+                    idleness => idleness,
+                };
             }
             Err(error) => definitions.warning = Some(page::explain(&error)),
         }
@@ -78,6 +85,14 @@ impl Definitions {
         for resource in &mut self.catalog.resources {
             let object = &self.objects[&(resource.group, resource.name.clone())];
             if let Some(revision) = resource.revise(&object.spec.packages, &self.stored) {
+                // Only the controller knows that it cannot store one.
+                let mut conditions = object.status.iter().flat_map(|status| &status.conditions);
+                let refusal = conditions
+                    .find(|it| it.type_ == NOT_STORED && it.observed_generation == object.metadata.generation);
+                if let Some(refusal) = refusal {
+                    resource.problem = Some(Problem::NotStored(refusal.message.clone()));
+                    continue;
+                }
                 resource.aim_at(&revision);
                 self.revisions.entry(revision.id(&resource.uid)).or_insert(revision.into());
             }

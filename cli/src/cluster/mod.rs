@@ -2,17 +2,22 @@
 
 mod assessment;
 pub mod definitions;
+mod leader;
 pub mod pods;
 
 use std::collections::HashMap;
 
 use anyhow::{Context, Result};
 use futures::future::try_join_all;
-use k8s_openapi::api::{coordination::v1::Lease, core::v1::Node};
-use kube::{ResourceExt, api::ListParams};
+use k8s_openapi::{
+    api::{coordination::v1::Lease, core::v1::Node},
+    apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry,
+};
+use kube::{ResourceExt, api::ListParams, core::ObjectMeta};
 use nodewright_api::{
     keys,
     ledger::{Mark, Phase},
+    lenient::Lenient,
     node::{NodeView, ViewedNode},
     protocol::{self, GRANT_PREFIX, Grant, Report, SLOT_LEASE, Slots, Unreadable},
     text,
@@ -25,7 +30,7 @@ use nodewright_controller::{
 };
 
 pub use self::{assessment::Assessment, definitions::Definitions};
-use crate::connection::{Connection, list};
+use crate::connection::{Connection, list, list_readable};
 
 pub struct Cluster {
     pub definitions: Definitions,
@@ -81,10 +86,7 @@ impl Messages {
     pub fn of<'a>(leases: impl IntoIterator<Item = &'a Lease>) -> Self {
         let mut messages = Self::default();
         for lease in leases {
-            // The API server's clock is one for all, while a node's own may be far off.
-            let writes = lease.managed_fields().iter().filter_map(|entry| entry.time.as_ref());
-            let written = writes.chain(&lease.metadata.creation_timestamp).map(|at| time::from_api(at.0)).max();
-            let (name, written) = (lease.name_any(), written.unwrap_or_default());
+            let (name, written) = (lease.name_any(), last_write(&lease.metadata));
             if name == SLOT_LEASE {
                 messages.slots = protocol::payload(lease).unwrap_or_default();
             } else if name.starts_with(GRANT_PREFIX) {
@@ -100,11 +102,12 @@ impl Messages {
 impl Cluster {
     pub async fn read(connection: &Connection) -> Result<Self> {
         // The two large lists are tasks, so that they are parsed side by side.
-        let (nodes, leases) = (connection.all::<ViewedNode>(), connection.at_home::<Lease>());
+        let (nodes, leases) = (connection.all::<ViewedNode>(), connection.at_home::<Lenient<Lease>>());
         let nodes = tokio::spawn(async {
             anyhow::Ok(list(nodes, ListParams::default()).await?.into_iter().map(|node| node.view).collect())
         });
-        let messages = tokio::spawn(async { anyhow::Ok(Messages::of(&list(leases, ListParams::default()).await?)) });
+        let messages =
+            tokio::spawn(async { anyhow::Ok(Messages::of(&list_readable(leases, ListParams::default()).await?)) });
         let definitions = Definitions::read(connection).await?;
         Ok(Self::new(definitions, nodes.await??, messages.await??))
     }
@@ -167,6 +170,17 @@ impl Cluster {
             now: self.now,
         })
     }
+}
+
+/// By the API server's clock, which is one for all, while a node's own may be far off.
+fn last_write(meta: &ObjectMeta) -> Timestamp {
+    last_write_of(meta, |_| true)
+}
+
+fn last_write_of(meta: &ObjectMeta, counts: impl Fn(&ManagedFieldsEntry) -> bool) -> Timestamp {
+    let writes =
+        meta.managed_fields.iter().flatten().filter(|entry| counts(entry)).filter_map(|entry| entry.time.as_ref());
+    writes.chain(&meta.creation_timestamp).map(|at| time::from_api(at.0)).max().unwrap_or_default()
 }
 
 /// The end of a complaint about a name that is not among these.

@@ -182,7 +182,9 @@ impl Rehearsal {
         for task in &round.tasks {
             let mut outcome = Outcome::default();
             match task {
-                Task::Load(id) => outcome.revision = self.cluster.definitions.revisions.get(id).cloned(),
+                Task::Load { revision: id, .. } => {
+                    outcome.revision = self.cluster.definitions.revisions.get(id).cloned()
+                }
                 Task::Host(Work::Stage(job)) => {
                     let stages = &mut story.courses.entry(job.resource.clone()).or_default().stages;
                     let package = format!("{} {}", job.key, job.record.spec().version);

@@ -92,6 +92,10 @@ impl Case<'_> {
                 )]
             }
             ("SoakFailed" | "RebootLimit" | "Failed", _) => vec![again],
+            (_, Some((key, FailureReason::Cancelled))) => {
+                vec![edit("mend the package"), (package("rerun", key), "run it again as it is")]
+            }
+            (_, Some((_, FailureReason::DiskFull | FailureReason::HostError))) => vec![agent],
             (_, Some((key, reason))) if ran(reason) => vec![
                 (package("logs", key), "read the step's output"),
                 (package("rerun", key), "try again, once the cause is mended"),
@@ -107,6 +111,16 @@ impl Case<'_> {
             _ if standing.verdict.state == nodewright_api::status::State::Erroring => vec![agent],
             _ => Vec::new(),
         };
+        if standing.flags.contains_key(&Flag::HalfChanged) {
+            steps.push((format!("nodewright node release {node}"), "put workloads on the half-changed host"));
+        }
+        if self.resource.deleting && standing.verdict.state > nodewright_api::status::State::Waiting {
+            steps.push(edit("mend the uninstall, if that fails"));
+            steps.push((
+                format!("nodewright abandon {name}"),
+                "finish the deletion, and leave the packages as they are",
+            ));
+        }
         let drifted = packages().filter(|(_, it)| it.drift.is_some() && standing.flags.contains_key(&Flag::Drifted));
         for (key, _) in drifted {
             steps.push((package("logs", key) + " --tail 20", "read its checks' output"));
@@ -114,6 +128,23 @@ impl Case<'_> {
         }
         steps.into_iter().map(|(line, purpose)| Step { command: self.connection.suggest(&line), purpose }).collect()
     }
+}
+
+pub fn for_steps(connection: &Connection, member: &Member) -> Vec<Step> {
+    // Only the report knows the names of a deleted resource and its packages.
+    let is_name = |name: &str| {
+        name.starts_with(char::is_alphanumeric)
+            && name.chars().all(|it| it.is_ascii_alphanumeric() || "-.".contains(it))
+    };
+    let running = member.said().into_iter().flat_map(|report| report.running());
+    let cancel = |resource: &str, key: &str| {
+        let command = format!("nodewright package cancel {key} --nodewright {resource} --node {}", member.node.name);
+        Step { command: connection.suggest(&command), purpose: "stop its step, if that hangs" }
+    };
+    running
+        .filter(|(resource, key, ..)| is_name(resource) && is_name(key))
+        .map(|(resource, key, ..)| cancel(resource, key))
+        .collect()
 }
 
 pub fn for_node(connection: &Connection, member: &Member) -> Option<Step> {

@@ -3,6 +3,8 @@
 mod advice;
 mod marks;
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Event;
 use kube::{Api, api::ListParams};
@@ -36,6 +38,9 @@ struct Explanation {
     last_report: Option<Timestamp>,
     warnings: Vec<String>,
     resources: Vec<Lane>,
+    running: Vec<Running>,
+    /// Packages that are still on the host, of resources that no longer select the node.
+    left_behind: Vec<PackageRow>,
     marks: Vec<Owned>,
     reboots: Vec<Reboot>,
     events: Vec<Happening>,
@@ -51,7 +56,18 @@ struct Lane {
     message: String,
     since: Option<Timestamp>,
     notes: Vec<String>,
+    /// The resource's, as the controller last wrote them. They may be about other nodes.
+    conditions: BTreeMap<String, String>,
     packages: Vec<PackageRow>,
+}
+
+/// A step on the host. Its resource may have been deleted.
+#[derive(Serialize)]
+struct Running {
+    resource: String,
+    package: String,
+    step: String,
+    since: Timestamp,
 }
 
 #[derive(Serialize)]
@@ -77,7 +93,7 @@ pub async fn run(connection: &Connection, name: &str, format: Format) -> Result<
 
     let member = &cluster.members[0];
     let stranded = !assessment.stranded.is_empty();
-    warnings.extend(assessment.stranded.keys().cloned());
+    warnings.extend(assessment.stranded.keys().chain(&assessment.remarks).cloned());
     let agent = member.pods.iter().flatten().find(|pod| pod.kind == Kind::OurAgent).map(|pod| pod.name.clone());
     let (mut resources, mut next) = (Vec::new(), Vec::new());
     let mut flagged = false;
@@ -94,13 +110,37 @@ pub async fn run(connection: &Connection, name: &str, format: Format) -> Result<
         next.extend(case.steps(standing));
         let (since, packages) =
             (cluster.since(member, resource, &standing.verdict), PackageRow::all(&cluster, member, resource));
-        resources.push(Lane { name: resource.name.clone(), status: state, reason, message, since, notes, packages });
+        let stored = cluster.definitions.object(resource).status.iter();
+        let mut conditions: BTreeMap<_, _> =
+            stored.flat_map(|status| crate::status::conditions(&status.conditions)).collect();
+        conditions.retain(|kind, _| !notes.iter().any(|note| note.starts_with(&format!("{kind}:"))));
+        flagged |= resource.problem.is_some();
+        resources.push(Lane {
+            name: resource.name.clone(),
+            status: state,
+            reason,
+            message,
+            since,
+            notes,
+            conditions,
+            packages,
+        });
     }
+    let steps = member.said().into_iter().flat_map(|report| report.running());
+    let running: Vec<Running> = steps
+        .map(|(resource, key, _, step)| Running {
+            resource: resource.into(),
+            package: key.into(),
+            step: step.name.clone(),
+            since: step.since,
+        })
+        .collect();
+    next.extend(advice::for_steps(connection, member));
     next.extend(advice::for_node(connection, member));
     let mut seen = std::collections::BTreeSet::new();
     next.retain(|step| seen.insert(step.command.clone()));
 
-    let troubled = stranded || flagged || cluster.definitions.warning.is_some();
+    let troubled = stranded || flagged || !assessment.remarks.is_empty() || cluster.definitions.warning.is_some();
     let exit = Exit::of(resources.iter().map(|lane| lane.status).chain(troubled.then_some(State::Blocked)));
     let states = resources.iter().map(|lane| lane.status).chain(stranded.then_some(State::Blocked));
     let explanation = Explanation {
@@ -111,6 +151,8 @@ pub async fn run(connection: &Connection, name: &str, format: Format) -> Result<
         last_report: member.heard,
         warnings,
         resources,
+        running,
+        left_behind: cluster.left_behind(member).flat_map(|it| PackageRow::installed(member, it)).collect(),
         marks: marks::of(&member.node, &stored[0], &cluster.definitions.settings),
         reboots: member.said().map(|report| report.reboots.clone()).unwrap_or_default(),
         events: events.unwrap_or_default(),
@@ -161,6 +203,9 @@ impl Explanation {
                 lines.next().into_iter().for_each(|line| page.put(2, PLAIN, line));
                 lines.for_each(|line| page.pieces(&[(DIM, "  | "), (PLAIN, line)]));
             }
+            for (kind, message) in &lane.conditions {
+                page.put(2, WARNING, format!("Condition {kind}: {}", message.lines().next().unwrap_or_default()));
+            }
             let rows = lane.packages.iter().map(|it| {
                 let (state, stage) = (it.state.as_str().into(), it.stage.map_or("", |it| it.as_str()).into());
                 vec![format!("{} {}", it.package, it.version), state, stage, it.message.clone().unwrap_or_default()]
@@ -174,6 +219,21 @@ impl Explanation {
                 page.table(2, rows);
             }
         };
+        let step = |it: &Running| {
+            vec![
+                format!("{}/{}", it.resource, it.package),
+                it.step.clone(),
+                format!("for {}", page::age(it.since, now)),
+            ]
+        };
+        section("Running", self.running.iter().map(step).collect());
+        let left = |it: &PackageRow| {
+            vec![
+                format!("{}/{} {}", it.resource, it.package, it.version),
+                "its resource no longer selects this node".into(),
+            ]
+        };
+        section("Left behind", self.left_behind.iter().map(left).collect());
         section("Marks", self.marks.iter().map(|it| vec![it.mark.clone(), it.owner.clone()]).collect());
         section("Reboots", self.reboots.iter().map(|it| vec![ago(it.at), it.reason.clone()]).collect());
         section(

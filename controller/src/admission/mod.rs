@@ -2,6 +2,7 @@
 
 mod batch;
 mod rollout;
+mod size;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,9 +16,6 @@ use crate::{
     catalog::Catalog,
     tally::{Entry, Part, Parts, Tally},
 };
-
-/// The slot Lease must fit its 256 KiB, whatever the budgets allow.
-const SLOT_LIMIT: usize = 600;
 
 /// What one node tells admission.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -86,6 +84,8 @@ struct Desk<'a> {
     parts: BTreeMap<ResourceUid, Parts>,
     /// Pools in which a node that is not known to be busy still waits, and whether one of those is known to be idle.
     starved: BTreeMap<Pool, bool>,
+    /// At most what the slot Lease would take now.
+    bytes: usize,
 }
 
 /// `gone` are Nodes whose deletion a read has confirmed. `tally` must cover every node, for this catalog.
@@ -98,9 +98,12 @@ pub fn admit(slots: &Slots, catalog: &Catalog, tally: &Tally, gone: &BTreeSet<No
         tally,
         parts: parts.collect(),
         starved: BTreeMap::new(),
+        bytes: 0,
     };
     desk.free(gone);
+    let only_freed = desk.slots.clone();
     rollout::follow(&mut desk.slots, catalog, tally, &desk.parts);
+    desk.bytes = size::compact(&mut desk.slots.clone());
 
     let mut lines: BTreeMap<(bool, Pool), Vec<Waiter>> = BTreeMap::new();
     for (uid, entry) in tally.queue.iter().map(|uid| (uid, &tally.nodes[uid])) {
@@ -118,7 +121,8 @@ pub fn admit(slots: &Slots, catalog: &Catalog, tally: &Tally, gone: &BTreeSet<No
         desk.serve(&pool, &line);
     }
     desk.recall_busy_holders();
-    Admission { slots: desk.slots, nominations: desk.nominations }
+    let slots = if size::compact(&mut desk.slots) <= size::LIMIT { desk.slots } else { only_freed };
+    Admission { slots, nominations: desk.nominations }
 }
 
 impl Desk<'_> {
@@ -191,7 +195,7 @@ impl Desk<'_> {
                 Some(slot) if want.pinned && slot.disrupt => is_ours(slot) || (ceiling > 0 && batch_room),
                 // Counting fellow workers here could leave each waiting for the others.
                 Some(_) if carries_on => down - own.0 < ceiling,
-                _ => taken - own.1 < ceiling && batch_room && (old.is_some() || self.slots.slots.len() < SLOT_LIMIT),
+                _ => taken - own.1 < ceiling && batch_room && (old.is_some() || self.bytes < size::FULL),
             };
             let yields =
                 want.busy == Some(true) && !want.pinned && self.starved.keys().any(|pool| self.is_in(uid, pool));
@@ -206,6 +210,7 @@ impl Desk<'_> {
                     batch: if carries_on { old.and_then(|slot| slot.batch) } else { joins.then(|| pool.1.clone()) },
                 };
                 (down, taken) = (down - own.0 + weight(&slot).0, taken - own.1 + weight(&slot).1);
+                self.bytes += size::of_slot(&slot);
                 self.slots.slots.insert((*uid).clone(), slot);
                 continue;
             }

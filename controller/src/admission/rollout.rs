@@ -15,7 +15,7 @@ use crate::{
 };
 
 const DEFAULT_QUARANTINE_PERCENT: u32 = 20;
-/// Like the slots, these have to fit the Lease.
+/// For all resources together: like the slots, these have to fit the Lease.
 const QUARANTINE_LIMIT: usize = 1000;
 
 pub fn follow(slots: &mut Slots, catalog: &Catalog, tally: &Tally, parts: &BTreeMap<ResourceUid, Parts>) {
@@ -24,6 +24,8 @@ pub fn follow(slots: &mut Slots, catalog: &Catalog, tally: &Tally, parts: &BTree
     let nobody = Sums::default();
     for resource in &catalog.resources {
         let Some(target) = &resource.target else { continue };
+        let others = rollouts.iter().filter(|(uid, _)| **uid != resource.uid);
+        let room = QUARANTINE_LIMIT.saturating_sub(others.map(|(_, rollout)| rollout.quarantined.len()).sum());
         let rollout = rollouts.entry(resource.uid.clone()).or_default();
         let sums = tally.resources.get(&resource.uid).unwrap_or(&nobody);
         let purpose = Purpose::Revision(target.clone());
@@ -60,13 +62,13 @@ pub fn follow(slots: &mut Slots, catalog: &Catalog, tally: &Tally, parts: &BTree
             let has_members = slots.values().any(|slot| slot.purpose == purpose && slot.batch.as_ref() == Some(name));
             batch::turn_over(rollout.batches.entry(name.clone()).or_default(), part, has_members);
         }
-        quarantine(rollout, resource, sums, tally);
+        quarantine(rollout, resource, sums, tally, room);
     }
 }
 
-fn quarantine(rollout: &mut Rollout, resource: &Resource, sums: &Sums, tally: &Tally) {
+fn quarantine(rollout: &mut Rollout, resource: &Resource, sums: &Sums, tally: &Tally, room: usize) {
     let Some(quarantine) = &resource.spec.quarantine else { return rollout.quarantined.clear() };
-    let limit = quarantine.limit.ceiling(sums.total(), DEFAULT_QUARANTINE_PERCENT).min(QUARANTINE_LIMIT);
+    let limit = quarantine.limit.ceiling(sums.total(), DEFAULT_QUARANTINE_PERCENT).min(room);
     let fault = |uid| tally.nodes.get(uid)?.seat.faults.get(&resource.uid).copied();
     rollout.quarantined.retain(|uid| tally.nodes.get(uid).is_some_and(|it| it.seat.faults.contains_key(&resource.uid)));
     rollout.quarantined.extend(tally.queue.iter().filter(|uid| fault(*uid) == Some(true)).cloned());

@@ -1,6 +1,6 @@
 //! A node's disruption: isolate, drain, permit, release.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use nodewright_api::{
     ledger::{Claim, Cycle, Mark, Phase, Setback, SetbackCause, disrupting_taint, terminating_taint},
@@ -11,7 +11,7 @@ use nodewright_api::{
 };
 
 use super::{Event, Lane, Pass, PodAction, drain::Drain, turn::Need};
-use crate::standing::Verdict;
+use crate::standing::{Flag, Verdict};
 
 const LONGEST_SETBACK: Duration = Duration::from_secs(3600);
 
@@ -46,7 +46,11 @@ impl Pass<'_> {
         }
         let Some(mut cycle) = self.old.cycle.clone() else {
             if let Some(need) = need.filter(|need| admitted && (need.ask.is_some() || need.resource.is_none())) {
-                self.begin(need);
+                if need.exempt || need.resource.is_none() || self.has_answered() {
+                    self.begin(need);
+                } else {
+                    self.turn = Some(super::roll_call::awaits_answer());
+                }
             }
             return false;
         };
@@ -54,10 +58,7 @@ impl Pass<'_> {
 
         let permit_out =
             cycle.permit.as_ref().is_some_and(|it| !self.report.is_some_and(|report| report.has_settled(it)));
-        // A paused resource gives its node back, unless that would put workloads on a host that it has broken.
-        let half_changed = lanes.iter().filter(|lane| !lane.resource.disabled && !node.is_ignored()).any(|lane| {
-            lane.said.is_some_and(|said| said.unsettled && (!lane.resource.paused || said.failure().is_some()))
-        });
+        let half_changed = self.is_kept_half_changed(&cycle, lanes, permit_out);
         if !cycle.overruled && cycle.phase != Phase::Terminating && node.has_lost(&Claim::Disruption) {
             cycle.overruled = true;
             let note = "someone removed a mark of the disruption, so it is rolled back and the node queues again later";
@@ -92,6 +93,35 @@ impl Pass<'_> {
         permit_out || half_changed
     }
 
+    /// Whether the node stays out because its host is half-changed. Says so where nothing is going to finish the change.
+    fn is_kept_half_changed(&mut self, cycle: &Cycle, lanes: &[Lane], permit_out: bool) -> bool {
+        let super::Facts { node, catalog, .. } = self.facts;
+        let mut is_kept = false;
+        for (name, said) in
+            self.report.into_iter().flat_map(|report| &report.resources).filter(|(_, said)| said.unsettled)
+        {
+            // Deleting a resource is the way to give it up.
+            let Some(resource) = catalog.resources.iter().find(|resource| resource.name == *name) else { continue };
+            let is_selected = lanes.iter().any(|lane| lane.resource.uid == resource.uid);
+            if is_selected && !resource.is_skipped() && !node.is_ignored() {
+                // A paused resource gives its node back, unless that would put workloads on a host that it has broken.
+                is_kept |= !resource.paused || said.failure().is_some();
+            } else if cycle.has_served(&said.uid) {
+                is_kept = true;
+                if !permit_out {
+                    let note = format!(
+                        "{name} has left the host half-changed, so the node stays out until that goes on, or until \
+                         `kubectl nodewright node release {}`",
+                        node.name
+                    );
+                    self.effects.remarks.insert(Event::warning("HalfChanged", &note));
+                    self.flag(&resource.uid, Flag::HalfChanged, note);
+                }
+            }
+        }
+        is_kept
+    }
+
     fn begin(&mut self, need: &Need) {
         let name = need.resource.map_or("retirement", |resource| &resource.name);
         self.effects.events.push(Event::normal("DisruptionStarted", format!("isolated for {name}")));
@@ -112,6 +142,7 @@ impl Pass<'_> {
             phase: if is_clear { Phase::Draining(self.facts.now) } else { Phase::Isolated },
             permit: None,
             overruled: false,
+            served: BTreeSet::new(),
         });
     }
 
@@ -139,6 +170,12 @@ impl Pass<'_> {
         // Once the cycle is gone nothing watches the pods, so those that were told are told otherwise first.
         let told = self.facts.pods.into_iter().flatten().filter(|pod| pod.told && !pod.terminating);
         self.effects.pod_actions.extend(told.map(|pod| (pod.clone(), PodAction::Untell)));
+        for (name, said) in self.report.iter().flat_map(|report| &report.resources) {
+            if said.unsettled && cycle.has_served(&said.uid) {
+                let note = format!("the node is given back, though {name:.253} has left the host half-changed");
+                self.effects.events.push(Event::warning("ReleasedHalfChanged", note));
+            }
+        }
         let ledger = &mut self.wanted.ledger;
         ledger.cycle = None;
         if cause.is_some() || self.slot.is_none() {
@@ -158,6 +195,11 @@ impl Pass<'_> {
 
     /// The node holds a slot for `need`, its marks are whole, and no permit is out.
     fn advance(&mut self, cycle: &mut Cycle, need: &Need, half_changed: bool) -> Next {
+        if let Purpose::Revision(earlier) = &cycle.purpose
+            && !need.purpose.is_for(&earlier.resource())
+        {
+            cycle.served.insert(earlier.resource());
+        }
         (cycle.purpose, cycle.exempt) = (need.purpose.clone(), cycle.exempt && need.exempt);
         let retiring = need.purpose == Purpose::Retire {};
         if need.ask.is_none() && !retiring {

@@ -113,6 +113,7 @@ impl<'a> Pass<'a> {
             if protected.is_empty() && pods().next().is_some() && !self.has_come(cycle.started, notice) {
                 let message = format!("its pods have been told, and are evicted at {evict_at:.0}");
                 self.turn = Some(Verdict::new(State::InProgress, "Notice", message));
+                self.waits_for_pods = true;
                 return Drain::Waiting;
             }
         }
@@ -120,6 +121,11 @@ impl<'a> Pass<'a> {
             // Long waits happen under the taint, where an admin's `kubectl cordon` still takes effect.
             cycle.phase = if cycle.permit.is_none() { Phase::Isolated } else { Phase::Down };
             self.turn = Some(waits_for(&protected));
+            self.waits_for_pods = true;
+            return Drain::Waiting;
+        }
+        if resource.is_some() && !cycle.exempt && !self.has_answered() {
+            self.turn = Some(super::roll_call::awaits_answer());
             return Drain::Waiting;
         }
         let since = match cycle.phase {

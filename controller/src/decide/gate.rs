@@ -1,14 +1,22 @@
 //! The gate, the hand-off, and `cordon: true`.
 
+use std::time::Duration;
+
 use nodewright_api::{
     keys,
     ledger::{Claim, Mark},
+    time,
 };
 
 use super::{Event, Lane, Pass};
 
 /// Karpenter copies a node's start-up taints onto it again when it removes this one.
 pub(super) const UNREGISTERED: &str = "karpenter.sh/unregistered";
+
+/// A node that has been open to workloads for longer than this has served, whatever runs on it now.
+const JOINING: Duration = Duration::from_secs(60);
+/// Deleted resources whose `cordon: true` is remembered.
+const CORDONS_REMEMBERED: usize = 32;
 
 impl Pass<'_> {
     pub(super) fn is_gated(&self) -> bool {
@@ -28,16 +36,22 @@ impl Pass<'_> {
         let finished = required.iter().all(|lane| lane.finished);
         let opens = gated && finished && !required.is_empty() && !ignored && !self.is_unregistered();
 
-        let auto = required.iter().any(|lane| lane.resource.spec.auto_taint_new_nodes && !lane.resource.disabled);
+        let tainting =
+            required.iter().map(|lane| lane.resource).filter(|it| it.spec.auto_taint_new_nodes && !it.is_skipped());
+        let auto = tainting.map(|resource| resource.created).min();
         let rebooted =
             settings.reapply_on_reboot && self.old.released.as_ref().is_some_and(|boot| *boot != node.boot_id);
-        let taints = auto && !gated && !ignored && (node.is_new() || rebooted) && !finished;
+        let taints = auto.is_some() && !gated && !ignored && (node.is_new() || rebooted) && !finished;
         // A claim whose taint a person has removed stays too, so that the taint is not put back.
         let ours = self.old.claims.get(&Claim::Gate).filter(|_| !required.is_empty() && !opens && (gated || !finished));
         if let Some(marks) = ours {
             self.claim(Claim::Gate, marks.iter().cloned());
         } else if taints {
             self.claim(Claim::Gate, [Mark::Taint(settings.runtime_required_taint.clone())]);
+            // Storage and control-plane nodes serve with no pod that a drain would touch.
+            if Some(node.created) <= auto || time::after(node.created, JOINING) < self.facts.now {
+                self.wanted.ledger.released.get_or_insert(node.boot_id.clone());
+            }
             self.effects
                 .events
                 .extend(rebooted.then(|| Event::normal("GateClosed", "packages run again after a reboot")));
@@ -72,13 +86,19 @@ impl Pass<'_> {
 
         let cordoned = &mut self.wanted.ledger.cordoned;
         for resource in live().filter(|lane| (lane.finished || opens) && !ignored).map(|lane| lane.resource) {
-            let inherited = resource.succeeds.as_ref().is_some_and(|skyhook| cordoned.contains(skyhook));
-            if resource.spec.cordon && !resource.disabled && cordoned.insert(resource.uid.clone()) && !inherited {
+            let by_uid =
+                [&resource.uid].into_iter().chain(&resource.succeeds).any(|uid| cordoned.contains(uid.as_str()));
+            if resource.spec.cordon && !resource.is_skipped() && cordoned.insert(resource.name.clone()) && !by_uid {
                 self.wanted.hand_over.insert(Mark::Cordon);
                 self.effects.events.push(Event::normal("Cordoned", format!("{} has cordon: true", resource.name)));
             }
         }
-        cordoned.retain(|uid| catalog.versions.contains_key(uid));
+        let exists = |entry: &String| catalog.resources.iter().any(|it| it.name == *entry || it.uid.as_str() == entry);
+        let mut deleted = 0;
+        cordoned.retain(|entry| {
+            deleted += usize::from(!exists(entry));
+            exists(entry) || deleted <= CORDONS_REMEMBERED
+        });
         self.effects.needs_fresh_catalog |= *cordoned != self.old.cordoned;
     }
 }

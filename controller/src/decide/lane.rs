@@ -12,7 +12,7 @@ use wildmatch::WildMatch;
 
 use super::Pass;
 use crate::{
-    catalog::{Problem, Resource},
+    catalog::Resource,
     standing::{Flag, Verdict},
 };
 
@@ -60,8 +60,12 @@ impl<'a> Lane<'a> {
         self.current().is_some_and(|said| said.progress == Progress::Failed)
     }
 
+    pub fn is_stalled(&self) -> bool {
+        self.current().is_some_and(|said| said.progress == Progress::Stalled)
+    }
+
     pub fn is_done(&self) -> bool {
-        self.resource.disabled || (self.finished && self.soak.is_none())
+        self.resource.is_skipped() || (self.finished && self.soak.is_none())
     }
 
     pub fn needs_slot(&self) -> bool {
@@ -74,14 +78,17 @@ impl<'a> Lane<'a> {
 }
 
 impl<'a> Pass<'a> {
-    /// A lane for each resource that selects the node, in the order in which they run.
+    /// A lane for each resource that selects the node, in the order in which they run. A resource that is being
+    /// deleted also has one wherever it has left packages behind.
     pub(super) fn lanes(&mut self) -> Vec<Lane<'a>> {
         let mut lanes: Vec<Lane> = Vec::new();
         let mut barrier = None;
         // The agent keeps the order of what it is granted; we keep it for what the agent cannot see.
         let mut unseen = false;
         for resource in &self.facts.catalog.resources {
-            if resource.selects(self.facts.node) {
+            let has_records =
+                || self.last_report().is_some_and(|it| it.resource(&resource.name, &resource.uid).is_some());
+            if resource.selects(self.facts.node) || (resource.deleting && has_records()) {
                 let behind =
                     lanes.iter().find(|lane| !lane.is_done() && !lane.presumed).map(|lane| lane.resource.name.as_str());
                 let mut lane = self.lane(resource, behind, barrier);
@@ -98,7 +105,7 @@ impl<'a> Pass<'a> {
                 (it.complete && Some(&it.revision) == resource.target.as_ref())
                     || (it.last_good.is_some() && self.is_new())
             };
-            if resource.spec.sequencing == Sequencing::All && !resource.disabled && !rollout.is_some_and(opened) {
+            if resource.spec.sequencing == Sequencing::All && !resource.is_skipped() && !rollout.is_some_and(opened) {
                 barrier = barrier.or(Some(resource.name.as_str()));
             }
         }
@@ -133,10 +140,11 @@ impl<'a> Pass<'a> {
             soak: None,
         };
 
-        // Where the node is: by its grant, or if that was lost, by its own word.
+        // Where the node is: by its grant, or if that was lost or an older one put back, by its own word.
         let known =
             |goal: &&Goal| resource.revisions.get(&goal.revision).is_some_and(|it| goal.generation <= it.generation);
-        let at = had.map(|had| &had.goal).or(said.map(|said| &said.goal).filter(known));
+        let goals = said.map(|said| &said.goal).filter(known).into_iter().chain(had.map(|had| &had.goal));
+        let at = goals.max_by_key(|goal| goal.generation);
         let next = lane.due.as_ref().map(|due| match at {
             Some(at) if at.revision == *due && at.remove == resource.deleting => at.clone(),
             _ => {
@@ -178,7 +186,7 @@ impl<'a> Pass<'a> {
         let inherits = !inherited.is_empty() && !self.facts.node.is_ignored();
         let goal = if (may_start || needless || inherits) && !stale { next.or(at) } else { at };
 
-        if !(resource.disabled || (resource.deleting && needless)) {
+        if !(resource.is_skipped() || (resource.deleting && needless)) {
             lane.assignment = goal.map(|goal| Assignment {
                 name: resource.name.clone(),
                 uid: resource.uid.clone(),
@@ -199,7 +207,7 @@ impl<'a> Pass<'a> {
     /// Without it, a reboot for one resource would make every other `unknown` until the agent is back.
     fn report_before_our_reboot(&self) -> Option<&'a Report> {
         let permit = self.old.cycle.as_ref()?.permit.as_ref().filter(|it| it.scope == Scope::Reboot)?;
-        let report = self.facts.report?.ok().filter(|it| it.node_uid == self.facts.node.uid)?;
+        let report = self.last_report()?;
         let stands =
             self.report.is_none() && report.boot_id == permit.boot_id && !self.facts.settings.reapply_on_reboot;
         stands.then_some(report)
@@ -253,8 +261,7 @@ impl<'a> Pass<'a> {
             return Some(Verdict::new(State::Paused, "Paused", "the resource is paused"));
         }
         let Some(due) = &lane.due else {
-            let (Problem::Invalid(why) | Problem::NotStored(why)) = resource.problem.as_ref()?;
-            return blocked("NoRevision", why.clone());
+            return blocked("NoRevision", resource.problem.as_ref()?.to_string());
         };
         if let Some(sign) = node.removal() {
             return blocked("BeingRemoved", format!("someone else is removing the node ({sign})"));
@@ -264,7 +271,10 @@ impl<'a> Pass<'a> {
         }
         if resource.lacks_policy() {
             let name = resource.spec.policy_name()?;
-            return blocked("DeploymentPolicyNotFound", format!("DeploymentPolicy {name} does not exist"));
+            return blocked(
+                "DeploymentPolicyNotFound",
+                format!("DeploymentPolicy {name} does not exist, or cannot be read"),
+            );
         }
         // Nothing below matters to a finished node unless it may repair itself; asking would only rewrite its grant.
         if lane.finished && resource.spec.drift.is_none_or(|drift| drift.action != DriftAction::Repair) {

@@ -9,6 +9,7 @@ mod gate;
 mod inherit;
 mod lane;
 mod quarantine;
+mod roll_call;
 mod soak;
 mod turn;
 mod verdict;
@@ -137,6 +138,9 @@ struct Pass<'a> {
     effects: Effects,
     seat: Seat,
     notice: Option<Notice>,
+    roll_call: Option<u64>,
+    /// The drain waits for protected pods, or for their notice to run out.
+    waits_for_pods: bool,
     /// What the node's disruption, or its place in the queue, has to say.
     turn: Option<Verdict>,
     flags: BTreeMap<ResourceUid, BTreeMap<Flag, String>>,
@@ -163,6 +167,8 @@ pub fn decide(facts: Facts) -> Decision {
         effects: Effects::default(),
         seat: Seat { name: node.name.clone(), ..Seat::default() },
         notice: None,
+        roll_call: None,
+        waits_for_pods: false,
         turn: None,
         flags: BTreeMap::new(),
     };
@@ -188,7 +194,12 @@ pub fn decide(facts: Facts) -> Decision {
     Decision { node: next, grant, values, standings, seat, effects }
 }
 
-impl Pass<'_> {
+impl<'a> Pass<'a> {
+    /// The report, if it is for this Node object, from whichever boot.
+    fn last_report(&self) -> Option<&'a Report> {
+        self.facts.report?.ok().filter(|report| report.node_uid == self.facts.node.uid)
+    }
+
     fn wake_at(&mut self, at: Timestamp) {
         if at > self.facts.now && at < Timestamp::MAX {
             self.effects.wake = Some(self.effects.wake.map_or(at, |earlier| earlier.min(at)));
@@ -225,22 +236,39 @@ impl Pass<'_> {
         }
     }
 
-    fn grant(&mut self, lanes: &[Lane]) -> (Option<Grant>, BTreeSet<ValueRef>) {
-        let Facts { node, catalog, settings, .. } = self.facts;
-        let mut values = BTreeSet::new();
-        for lane in lanes {
-            let revision = lane.assignment.as_ref().and_then(|it| lane.resource.revisions.get(&it.goal.revision));
-            values.extend(revision.into_iter().flat_map(|revision| revision.values.iter().cloned()));
+    /// The values to seal. A node's word gets it only those that it has, or that a resource which selects it names.
+    fn values(&self, lanes: &[Lane]) -> BTreeSet<ValueRef> {
+        let sealed = || self.grant.iter().flat_map(|grant| grant.sealed.values.keys());
+        let asked = || self.report.iter().flat_map(|report| report.resources.values()).flat_map(|said| &said.values);
+        let mut values: BTreeSet<ValueRef> = sealed().filter(|value| asked().any(|it| it == *value)).cloned().collect();
+        for lane in lanes.iter().filter(|lane| lane.resource.selects(self.facts.node)) {
+            let revisions = &lane.resource.revisions;
+            let granted = lane.assignment.as_ref().and_then(|it| revisions.get(&it.goal.revision));
+            values.extend(granted.into_iter().flat_map(|revision| &revision.values).cloned());
+            let is_named = |value: &&ValueRef| revisions.values().any(|revision| revision.values.contains(value));
+            values.extend(lane.said.into_iter().flat_map(|said| &said.values).filter(is_named).cloned());
         }
-        let assignments: Vec<_> = lanes.iter().filter_map(|lane| lane.assignment.clone()).collect();
-        let pull_secrets = settings.image_pull_secret.iter().filter(|name| !name.is_empty() && !assignments.is_empty());
-        values.extend(pull_secrets.map(|name| ValueRef::pull_secret(name)));
-        // A package that is being uninstalled, or is in mid-stage, needs the values of a revision that has passed.
+        if lanes.iter().any(|lane| lane.assignment.is_some()) {
+            let pull_secrets = self.facts.settings.image_pull_secret.iter().filter(|name| !name.is_empty());
+            values.extend(pull_secrets.map(|name| ValueRef::pull_secret(name)));
+        }
+        // The report may not yet speak of a stage that has begun.
         if self.report.is_none_or(Report::is_working)
             || lanes.iter().any(|lane| lane.assignment.is_some() && !lane.is_idle())
         {
-            values.extend(self.grant.iter().flat_map(|grant| grant.sealed.values.keys().cloned()));
+            values.extend(sealed().cloned());
         }
+        values
+    }
+
+    fn grant(&mut self, lanes: &[Lane]) -> (Option<Grant>, BTreeSet<ValueRef>) {
+        let Facts { node, catalog, settings, .. } = self.facts;
+        let values = self.values(lanes);
+        let assignments: Vec<_> = lanes.iter().filter_map(|lane| lane.assignment.clone()).collect();
+        let running = self.report.iter().flat_map(|report| report.running()).map(|(.., step)| &step.run);
+        let cancel = running.filter(|run| node.cancelled_runs().contains(run.as_str())).cloned().collect();
+        // Someone has deleted the grant or put an old one back, if the agent has had a later one.
+        let newer = self.last_report().and_then(|report| report.newer_grant);
 
         let known = |uid: &&ResourceUid| {
             catalog.versions.contains_key(*uid) || catalog.resources.iter().any(|it| it.succeeds.as_ref() == Some(uid))
@@ -256,7 +284,10 @@ impl Pass<'_> {
 
         let grant = Grant {
             node_uid: node.uid.clone(),
+            sequence: self.grant.map(|grant| grant.sequence).max(newer).unwrap_or(0),
             assignments,
+            roll_call: self.roll_call,
+            cancel,
             forget: earlier.cloned().unwrap_or(gone),
             closed: self.closed,
             permit: self.old.cycle.as_ref().and_then(|cycle| cycle.permit.clone()),

@@ -38,6 +38,10 @@ impl Pass<'_> {
     pub(super) fn quarantine(&mut self) {
         self.wanted.ledger.faults.clear();
         for resource in self.facts.catalog.resources.iter().filter(|resource| resource.selects(self.facts.node)) {
+            if resource.is_unreadable() && !resource.deleting {
+                self.keep_quarantines(resource);
+                continue;
+            }
             for (id, rule) in rules(resource) {
                 let Some(fault) = self.follow(resource, rule, &id) else { continue };
                 match &fault {
@@ -63,6 +67,18 @@ impl Pass<'_> {
         // A stale catalog must not lift a quarantine whose rule it has not seen.
         self.effects.needs_fresh_catalog |=
             self.old.faults.keys().any(|id| !self.wanted.ledger.faults.contains_key(id));
+    }
+
+    /// Rules that cannot be read have not been taken away.
+    fn keep_quarantines(&mut self, resource: &Resource) {
+        let is_its = |id: &String| id.split_once('/').is_some_and(|(name, _)| name == resource.name);
+        for (id, fault) in self.old.faults.iter().filter(|(id, _)| is_its(id)) {
+            self.wanted.ledger.faults.insert(id.clone(), fault.clone());
+            let claim = Claim::Quarantine(id.clone());
+            if let Some(marks) = self.old.claims.get(&claim) {
+                self.claim(claim, marks.iter().cloned());
+            }
+        }
     }
 
     fn symptom(&self, resource: &Resource, rule: &Rule) -> Symptom {

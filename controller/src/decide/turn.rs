@@ -38,6 +38,7 @@ impl<'a> Pass<'a> {
         let admitted = need.as_ref().is_some_and(|need| need.exempt || fits(need));
         let inherited = self.inherit_cordon(lanes);
         let pinned = self.disrupt(lanes, need.as_ref(), admitted) || inherited;
+        self.roll_call = self.call_roll(need.as_ref());
 
         let queues = need.as_ref().filter(|need| !need.exempt);
         let mut busy = Some(false);
@@ -108,7 +109,7 @@ impl<'a> Pass<'a> {
         let outcome = match () {
             () if lane.finished && lane.soak.is_none() => Outcome::Succeeded,
             () if lane.has_failed() || erroring || (timed_out && self.slot.is_none()) => Outcome::Failed,
-            () if self.drain_is_stuck() => Outcome::Blocked,
+            () if lane.is_stalled() || self.drain_is_stuck() => Outcome::Blocked,
             // A node that has died at its work must not pass for one that never began.
             () if !lane.finished && self.facts.node.is_dead() && self.old.cycle.is_none() && self.slot.is_some() => {
                 Outcome::Failed
@@ -128,6 +129,7 @@ impl<'a> Pass<'a> {
         if lane.finished
             || lane.obstacle.is_some()
             || lane.has_failed()
+            || lane.is_stalled()
             || self.report.is_none()
             || lane.assignment.as_ref().is_some_and(|it| !it.inherited.is_empty())
             || (unsure && self.slot.is_none())
@@ -135,6 +137,11 @@ impl<'a> Pass<'a> {
             return None;
         }
         if self.is_set_back() {
+            return None;
+        }
+        if self.is_absent() {
+            let message = "its agent asked for a drain and has not answered since, so the node is not drained";
+            self.turn = Some(Verdict::new(State::Unknown, "AgentSilent", message));
             return None;
         }
         let (resource, due) = (lane.resource, lane.due.clone()?);

@@ -2,7 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use nodewright_api::{id::ResourceUid, protocol::Progress, status::State, text};
+use nodewright_api::{
+    id::ResourceUid,
+    protocol::{PackageReport, Progress},
+    status::State,
+    text,
+    time::Timestamp,
+};
 
 use super::{Event, Lane, Pass, gate::UNREGISTERED};
 use crate::standing::{Flag, Standing, Verdict, describe};
@@ -10,8 +16,17 @@ use crate::standing::{Flag, Standing, Verdict, describe};
 impl Pass<'_> {
     pub(super) fn standings(&mut self, lanes: &[Lane]) -> BTreeMap<ResourceUid, Standing> {
         let mut standings = BTreeMap::new();
+        let mistakes = self.mistaken_requests();
+        self.effects.remarks.extend(mistakes.iter().map(|mistake| Event::warning("RequestInvalid", mistake)));
         for lane in lanes {
-            let (uid, verdict) = (&lane.resource.uid, self.verdict(lane));
+            let (uid, mut verdict) = (&lane.resource.uid, self.verdict(lane));
+            for mistake in &mistakes {
+                self.flag(uid, Flag::RequestInvalid, mistake.clone());
+            }
+            if let Some(why) = lane.said.and_then(|said| said.packages.iter().find_map(|(key, it)| unchecked(key, it)))
+            {
+                self.flag(uid, Flag::Unchecked, why);
+            }
             if let Some((_, _, failure)) =
                 lane.current().and_then(|said| said.failure()).filter(|it| it.2.reason.is_pull())
             {
@@ -33,13 +48,54 @@ impl Pass<'_> {
                 // Not the verdict, which a pause or a taint would change, and so publish the failure again.
                 let failure = lane.current().and_then(Verdict::of_failure).unwrap_or_else(|| verdict.clone());
                 self.effects.remarks.insert(Event::failure("PackageFailed", lane.resource, &failure.message));
+            } else if let Some(stall) = lane.current().filter(|_| lane.is_stalled()).and_then(Verdict::of_failure) {
+                self.effects.remarks.insert(Event::failure("PackageStalled", lane.resource, &stall.message));
             } else if let Some(reason) = ["RebootLimit", "NodeDown"].into_iter().find(|it| *it == verdict.reason) {
                 self.effects.remarks.insert(Event::failure(reason, lane.resource, &verdict.message));
+            }
+            if let Some(step) = self.running_step(lane).filter(|_| verdict.state != State::Complete) {
+                let first_line = verdict.message.find('\n').unwrap_or(verdict.message.len());
+                verdict.message.insert_str(first_line, &format!("; {step}"));
             }
             let flags = self.flags.remove(uid).unwrap_or_default();
             standings.insert(uid.clone(), Standing { verdict, flags, matches: lane.resource.matches(self.facts.node) });
         }
         standings
+    }
+
+    fn mistaken_requests(&self) -> Vec<String> {
+        let mut mistakes = self.facts.node.mistaken_requests();
+        // The plugin's requests have the time for an ID. It has checked their names, which may have gone since.
+        for (name, rerun) in self.facts.node.reruns().into_iter().filter(|(_, it)| it.id.parse::<Timestamp>().is_err())
+        {
+            let resources = &self.facts.catalog.resources;
+            let (what, given, names): (_, _, Vec<&str>) =
+                match (resources.iter().find(|it| it.name == name), rerun.package) {
+                    (None, _) => ("resource", name, resources.iter().map(|it| it.name.as_str()).collect()),
+                    (Some(resource), Some(key)) => (
+                        "package",
+                        key,
+                        resource.revisions.values().flat_map(|it| it.versions.keys()).map(String::as_str).collect(),
+                    ),
+                    (Some(_), None) => continue,
+                };
+            if let Some(meant) = text::nearest(text::head(&given, 253), &names).filter(|meant| *meant != given) {
+                mistakes.push(format!("the rerun annotation names no {what} with {given:.64}; did you mean {meant}?"));
+            }
+        }
+        mistakes.truncate(4);
+        mistakes
+    }
+
+    /// The lane's own step that has run longest, or else one that it waits for.
+    fn running_step(&self, lane: &Lane) -> Option<String> {
+        let steps = self.report?.running().filter(|(_, _, package, _)| package.state != State::Complete);
+        let is_own = |resource: &str| resource == lane.resource.name;
+        let (resource, key, _, step) = steps.min_by_key(|(resource, .., step)| (!is_own(resource), step.since))?;
+        let owner = if is_own(resource) { String::new() } else { format!(" in {resource:.253}") };
+        // A resource that waits its turn names the one before it, which says the rest.
+        (is_own(resource) || lane.behind.is_none())
+            .then(|| format!("step {:.128} of {key:.64}{owner} has been running since {:.0}", step.name, step.since))
     }
 
     fn verdict(&mut self, lane: &Lane) -> Verdict {
@@ -96,11 +152,23 @@ impl Pass<'_> {
             (_, said, _) => {
                 let mut packages = said.into_iter().flat_map(|said| &said.packages);
                 let running = packages.find(|(_, package)| package.state == State::InProgress);
-                let what = running.map_or("prepares its packages".into(), |(key, it)| {
-                    format!("runs {} of {key:.64}", it.stage.as_str())
-                });
+                let is_occupied = self.running_step(lane).is_some();
+                let idle = if is_occupied { "waits for an earlier stage to end" } else { "prepares its packages" };
+                let what = running.map_or(idle.into(), |(key, it)| format!("runs {} of {key:.64}", it.stage.as_str()));
                 Verdict::new(State::InProgress, "Working", what)
             }
         }
     }
+}
+
+/// Why nobody knows whether a finished package is still in effect.
+fn unchecked(key: &str, package: &PackageReport) -> Option<String> {
+    let why = match (&package.running, &package.unchecked) {
+        (Some(step), _) if package.state == State::Complete => {
+            format!("check {:.128} has been running since {:.0}", step.name, step.since)
+        }
+        (_, Some(failure)) => format!("its checks could not run: {:.512}", failure.message),
+        _ => return None,
+    };
+    Some(format!("package {key:.64}: {why}"))
 }

@@ -25,6 +25,7 @@ impl World {
         let (mut retry, mut wait) = (Retry::default(), None);
         loop {
             notified(&self.admission_due, wait).await;
+            let _turn = self.turn("admission");
             if let Some(Err(error @ Unreadable::TooNew(_))) = &self.cache().slot_lease.content {
                 bail!("cannot use the slot Lease: {error}");
             }

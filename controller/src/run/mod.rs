@@ -9,9 +9,10 @@ mod node;
 mod pods;
 mod publish;
 mod resources;
-mod rival;
+mod revisions;
 mod scrape;
 mod seal;
+mod upstream;
 mod watch;
 
 use std::{
@@ -30,7 +31,7 @@ use kube::{
 };
 use kube_lease_manager::LeaseManagerBuilder;
 use nodewright_api::{keys, protocol::LEADER_LEASE, time};
-use nodewright_service::{Persistence, Retry, Service};
+use nodewright_service::{Persistence, Retry, Service, Turn, Watchdog};
 use tokio::sync::{Notify, Semaphore};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::{info, warn};
@@ -43,8 +44,8 @@ use crate::settings::Settings;
 const CONCURRENT_REQUESTS: usize = 32;
 /// Nodes that are being decided on and written. The rest wait with nothing in memory, and then see fresher facts.
 const CONCURRENT_NODES: usize = 2 * CONCURRENT_REQUESTS;
-/// A connection that died unnoticed must not hang a node's reconciler.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+/// Many requests' deadlines. A loop that is still in one turn after this long fails the liveness probe.
+const LONGEST_TURN: Duration = Duration::from_secs(300);
 /// How long a leader may take to step down. Waiting longer would delay the succession of one that has crashed.
 const HANDOVER: Duration = Duration::from_secs(5);
 
@@ -80,18 +81,20 @@ async fn stand(
     let polite = nodewright_service::client(config.clone(), Persistence::Polite)?;
     let (mut leading, election) = election.watch().await;
 
-    let (sighted, mut rivals) = tokio::sync::watch::channel(None);
-    let _look_out = AbortOnDropHandle::new(tokio::spawn(rival::look_out(polite.clone(), sighted)));
+    let (sighted, mut operators) = tokio::sync::watch::channel(None);
+    let look_out = upstream::look_out(polite.clone(), config.default_namespace.clone(), sighted);
+    let _look_out = AbortOnDropHandle::new(tokio::spawn(look_out));
 
     let terms = async {
         loop {
             leading.wait_for(|leading| *leading).await?;
-            let world = Arc::new(World::new(polite.clone(), &config, &identity, settings.clone())?);
+            let world =
+                Arc::new(World::new(polite.clone(), &config, &identity, settings.clone(), service.watchdog.clone())?);
             scraper.follow(&world);
             let _end_of_term = world.term.clone().drop_guard();
             tokio::select! {
                 lost = leading.wait_for(|leading| !*leading) => drop(lost?),
-                ended = world.lead_alone(&mut rivals) => ended?,
+                ended = world.lead_alone(&mut operators) => ended?,
             }
             warn!("no longer leading");
         }
@@ -135,14 +138,20 @@ struct World {
     admission_due: Notify,
     status_due: Notify,
     term: CancellationToken,
+    watchdog: Watchdog,
 }
 
 impl World {
-    fn new(client: Client, config: &Config, identity: &str, settings: Settings) -> anyhow::Result<Self> {
-        let mut blunt = config.clone();
-        blunt.default_retry = false;
+    fn new(
+        client: Client,
+        config: &Config,
+        identity: &str,
+        settings: Settings,
+        watchdog: Watchdog,
+    ) -> anyhow::Result<Self> {
         Ok(Self {
-            blunt_client: blunt.try_into()?,
+            blunt_client: nodewright_service::client(config.clone(), Persistence::Once)?,
+            watchdog,
             identity: identity.into(),
             client,
             namespace: config.default_namespace.clone(),
@@ -171,6 +180,10 @@ impl World {
         self.cache.lock().expect("a panic ends the process")
     }
 
+    fn turn(&self, name: &'static str) -> Turn {
+        self.watchdog.turn(name, LONGEST_TURN)
+    }
+
     /// Runs a task until the term ends.
     fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         // Boxed, as each layer around it would otherwise hold room for a copy.
@@ -183,12 +196,11 @@ impl World {
         Api::namespaced(self.client.clone(), &self.namespace)
     }
 
-    /// Makes one request, in its turn and with a time limit.
+    /// Makes one request, in its turn.
     async fn request<T>(&self, request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
         let _turn = self.requests.acquire().await;
         // Boxed, or each of thousands of idle reconcilers would be as large as its largest request.
-        let answer = tokio::time::timeout(REQUEST_TIMEOUT, Box::pin(request)).await;
-        answer.unwrap_or_else(|late| Err(kube::Error::Service(late.into())))
+        Box::pin(request).await
     }
 }
 
@@ -203,6 +215,10 @@ fn patch_params() -> PatchParams {
 /// Whether a write failed only because its object is not as we had read it.
 fn is_outdated(error: &kube::Error) -> bool {
     matches!(error, kube::Error::Api(status) if [404, 409].contains(&status.code))
+}
+
+fn is_not_found(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Api(status) if status.code == 404)
 }
 
 /// Waits to be notified, or for the time to pass.

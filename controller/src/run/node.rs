@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use futures::future::OptionFuture;
@@ -15,6 +15,7 @@ use kube::{
 use nodewright_api::{
     claims,
     id::{NodeUid, RevisionId},
+    ledger::Claim,
     node::{NodeView, ViewedNode},
     protocol::{self, Grant, Report, Slots, Unreadable},
     status::State,
@@ -38,6 +39,8 @@ use crate::{
 
 /// Writes in a row before the node has to tell the tally how it stands, however much it is still changing.
 const ROUNDS: usize = 32;
+/// Less than the least time in which a leader can be replaced.
+const CONFIRMED_FOR: Duration = Duration::from_secs(8);
 
 struct Snapshot {
     taken: Instant,
@@ -73,8 +76,9 @@ impl World {
         let mut retry = Retry::default();
         while node.world.cache().nodes.get(&node.name).is_some_and(|entry| entry.view.uid == node.uid) {
             let turn = world.reconcilers.acquire().await;
+            let watched = world.turn("reconciling a node");
             let settled = Box::pin(node.settle()).await;
-            drop(turn);
+            drop((turn, watched));
             match settled {
                 Ok(wake) => {
                     retry = Retry::default();
@@ -82,6 +86,33 @@ impl World {
                 }
                 Err(error) => notified(&node.wake, Some(retry.after(&node.name, &error))).await,
             }
+        }
+    }
+}
+
+impl World {
+    /// An eviction cannot be made conditional on the Node, so the Node is read after its pods. Returns until when they
+    /// may be acted on; `None` if its disruption is not as we knew it, as when we have been frozen and replaced.
+    async fn confirm_cycle(&self, node: &NodeView) -> kube::Result<Option<Instant>> {
+        let api = Api::<ViewedNode>::all(self.client.clone());
+        let (asked, current) = self.request(async { Ok((Instant::now(), api.get_opt(&node.name).await?)) }).await?;
+        let marks = |node: &NodeView| (node.uid.clone(), node.ledger.clone(), node.has_lost(&Claim::Disruption));
+        let is_same = current.as_ref().is_some_and(|current| marks(&current.view) == marks(node));
+        if !is_same {
+            self.take_answer(node, current);
+        }
+        Ok(is_same.then(|| asked + CONFIRMED_FOR))
+    }
+
+    /// Takes what a request has shown of a Node.
+    fn take_answer(&self, node: &NodeView, current: Option<ViewedNode>) {
+        let mut cache = self.cache();
+        match current.map(|current| current.view).filter(|current| current.uid == node.uid) {
+            Some(current) => cache.update_node(current),
+            None if cache.nodes.get(&node.name).is_some_and(|entry| entry.view.uid == node.uid) => {
+                cache.remove_node(&node.name)
+            }
+            None => {}
         }
     }
 }
@@ -177,11 +208,11 @@ impl Reconciler {
             pods.watch(&world, &self.name, &self.wake);
         }
         // Pods are acted on before the Node is written, since the end of a cycle ends their watch.
-        if let Some(pods) = &mut self.pods
-            && pods.act(&world, &decision.effects.pod_actions).await?
-            && decision.node == *snapshot.node
-        {
-            return Ok(Written::Something);
+        if let Some(pods) = self.pods.as_mut().filter(|pods| pods.has_any_due(&decision.effects.pod_actions)) {
+            let Some(until) = world.confirm_cycle(&snapshot.node).await? else { return Ok(Written::Something) };
+            if pods.act(&world, &decision.effects.pod_actions, until).await? && decision.node == *snapshot.node {
+                return Ok(Written::Something);
+            }
         }
 
         if self.is_due(&snapshot.node, &decision.node) {
@@ -234,14 +265,7 @@ impl Reconciler {
             Err(error) if is_outdated(&error) => world.request(api.get_opt(&self.name)).await?,
             Err(error) => return Err(error),
         };
-        let mut cache = world.cache();
-        match current.map(|node| node.view).filter(|current| current.uid == self.uid) {
-            Some(current) => cache.update_node(current),
-            None if cache.nodes.get(&self.name).is_some_and(|entry| entry.view.uid == self.uid) => {
-                cache.remove_node(&self.name)
-            }
-            None => {}
-        }
+        world.take_answer(node, current);
         Ok(())
     }
 
@@ -261,7 +285,7 @@ impl Reconciler {
         let old = snapshot.grant.get().map(|grant| &grant.sealed);
         let key = snapshot.report.get().filter(|report| report.node_uid == self.uid).map(|report| &report.key);
         grant.sealed = cache.seal(&decision.values, key.or(old.map(|old| &old.key)).map_or("", String::as_str), old);
-        (snapshot.grant.get() != Some(&grant)).then_some(grant)
+        (snapshot.grant.get() != Some(&grant)).then(|| Grant { sequence: grant.sequence.saturating_add(1), ..grant })
     }
 
     fn publish(&mut self, snapshot: &Snapshot, decision: &mut Decision) {

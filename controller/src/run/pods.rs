@@ -8,9 +8,9 @@ use std::{
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
-    Api, ResourceExt,
+    Api,
     api::{DeleteParams, EvictParams, ListParams, Patch, Preconditions},
-    runtime::watcher,
+    core::ObjectMeta,
 };
 use nodewright_api::{
     keys, text,
@@ -64,16 +64,16 @@ impl Pods {
             return;
         }
         let (known, home, wake) = (self.known.clone(), world.namespace.clone(), wake.clone());
-        let uid: fn(&Pod) -> String = |pod| pod.uid().unwrap_or_default();
-        let config = watcher::Config::default().fields(&on(node)).any_semantic();
-        let watch = follow(Api::all(world.client.clone()), config, uid, move |change| {
+        let uid: fn(&ObjectMeta) -> String = |meta| meta.uid.clone().unwrap_or_default();
+        let config = nodewright_service::watch_config().fields(&on(node)).any_semantic();
+        let watch = follow(Api::<Pod>::all(world.client.clone()), config, uid, move |change| {
             let mut pods = known.lock().expect("a panic ends the process");
             match change {
                 Change::Put(pod) => {
-                    pods.remove(&uid(&pod));
+                    pods.remove(&uid(&pod.metadata));
                     pods.extend(PodView::new(pod, &home).map(|view| (view.uid.clone(), view)));
                 }
-                Change::Gone(pod) => drop(pods.remove(&uid(&pod))),
+                Change::Gone(meta) => drop(pods.remove(&uid(&meta))),
                 Change::Listed(uids) => pods.retain(|uid, _| uids.contains(uid)),
             }
             wake.notify_one();
@@ -109,12 +109,24 @@ impl Pods {
         pods.map(|pod| PodView { refusal: refusal(&pod), ..pod }).collect()
     }
 
-    /// True if an eviction was refused, which is news for the next decision.
-    pub(super) async fn act(&mut self, world: &Arc<World>, actions: &[(PodView, PodAction)]) -> kube::Result<bool> {
-        let due = actions.iter().filter(|(pod, _)| self.acted.get(&pod.uid) != Some(&pod.version));
-        let results =
-            futures::future::join_all(due.map(async |(pod, action)| (pod, action, act(world, pod, *action).await)))
-                .await;
+    fn is_due(&self, pod: &PodView) -> bool {
+        self.acted.get(&pod.uid) != Some(&pod.version)
+    }
+
+    pub fn has_any_due(&self, actions: &[(PodView, PodAction)]) -> bool {
+        actions.iter().any(|(pod, _)| self.is_due(pod))
+    }
+
+    /// Sends no eviction after `until`. True if one was refused, which is news for the next decision.
+    pub(super) async fn act(
+        &mut self,
+        world: &Arc<World>,
+        actions: &[(PodView, PodAction)],
+        until: Instant,
+    ) -> kube::Result<bool> {
+        let due = actions.iter().filter(|(pod, _)| self.is_due(pod));
+        let acts = due.map(async |(pod, action)| (pod, action, act(world, pod, *action, until).await));
+        let results = futures::future::join_all(acts).await;
         let mut refused = false;
         for (pod, action, result) in results {
             match result {
@@ -140,7 +152,7 @@ impl Pods {
     }
 }
 
-async fn act(world: &Arc<World>, pod: &PodView, action: PodAction) -> kube::Result<()> {
+async fn act(world: &Arc<World>, pod: &PodView, action: PodAction, until: Instant) -> kube::Result<()> {
     let api = Api::<Pod>::namespaced(world.blunt_client.clone(), &pod.namespace);
     let evict_at = match action {
         PodAction::Evict { grace, by_deletion } => {
@@ -153,11 +165,18 @@ async fn act(world: &Arc<World>, pod: &PodView, action: PodAction) -> kube::Resu
                 }),
                 ..DeleteParams::default()
             };
-            if by_deletion {
-                return world.request(api.delete(&pod.name, &params)).await.map(drop);
-            }
-            let params = EvictParams { delete_options: Some(params), ..EvictParams::default() };
-            return world.request(api.evict(&pod.name, &params)).await.map(drop);
+            let evict = async {
+                if Instant::now() > until {
+                    return Err(kube::Error::Service("its eviction waited too long for its turn".into()));
+                }
+                if by_deletion {
+                    return api.delete(&pod.name, &params).await.map(drop);
+                }
+                api.evict(&pod.name, &EvictParams { delete_options: Some(params), ..EvictParams::default() })
+                    .await
+                    .map(drop)
+            };
+            return world.request(evict).await;
         }
         PodAction::Tell(at) => Some(format!("{at:.0}")),
         PodAction::Untell => None,

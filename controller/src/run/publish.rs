@@ -3,10 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use k8s_openapi::api::apps::v1::ControllerRevision;
-use kube::{
-    Api, ResourceExt,
-    api::{DeleteParams, Preconditions},
-};
+use kube::{Api, ResourceExt};
 use nodewright_api::{
     crd::{Group, NodeWright},
     id::RevisionId,
@@ -44,6 +41,7 @@ impl World {
         loop {
             notified(&self.status_due, wait).await;
             tokio::time::sleep(GATHER).await;
+            let _turn = self.turn("writing status");
             let now = Timestamp::now();
             let (chores, nodes) = {
                 let cache = self.cache();
@@ -83,18 +81,12 @@ impl World {
                 self.announce_on_resource(&uid, milestones::of_status(object.status.as_ref(), &status));
                 self.refresh_object(
                     group,
-                    NodeWright { metadata: written.metadata, spec: object.spec.clone(), status: Some(status) },
+                    NodeWright { metadata: written.metadata, status: Some(status), ..NodeWright::clone(&object) },
                 );
                 Ok(())
             }
             Chore::Finalize(group, object) => self.set_finalizer(group, &object, false).await,
-            Chore::Remove(revision) => {
-                // Reverting to a revision rewrites it, which saves it from this.
-                let preconditions =
-                    Some(Preconditions { uid: revision.uid(), resource_version: revision.resource_version() });
-                let params = DeleteParams { preconditions, ..DeleteParams::default() };
-                self.request(self.at_home::<ControllerRevision>().delete(&revision.name_any(), &params)).await.map(drop)
-            }
+            Chore::Remove(revision) => self.delete_revision(&revision).await,
         }
     }
 }

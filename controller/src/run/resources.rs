@@ -2,20 +2,20 @@
 
 use std::{sync::Arc, time::Instant};
 
-use k8s_openapi::api::apps::v1::ControllerRevision;
 use kube::{
-    Api, Resource as _, ResourceExt,
+    Api, ResourceExt,
     api::{ListParams, Patch},
-    core::ObjectMeta,
+    core::PartialObjectMeta,
 };
 use nodewright_api::{
     crd::{Group, NodeWright},
     keys,
+    lenient::Lenient,
     spec::Package,
 };
 use serde_json::json;
 
-use super::{Retry, World, notified, patch_params, post_params};
+use super::{Retry, World, is_not_found, notified, patch_params};
 use crate::catalog::{self, Catalog, Problem, Resource, Versions};
 
 /// One uncached read of the resources, and when it began.
@@ -25,6 +25,7 @@ impl World {
     pub(super) async fn keep_catalog(&self) -> anyhow::Result<()> {
         let mut retry = Retry::default();
         loop {
+            let turn = self.turn("reading the resources");
             let catalog = self.build_catalog().await;
             let unstored = catalog.resources.iter().find_map(|resource| match &resource.problem {
                 Some(Problem::NotStored(why)) => Some(retry.after(&resource.name, why)),
@@ -46,6 +47,7 @@ impl World {
                 }
             }
             self.status_due.notify_one();
+            drop(turn);
             notified(&self.resources_changed, unstored).await;
         }
     }
@@ -56,7 +58,6 @@ impl World {
         for resource in &mut catalog.resources {
             let object = &objects[&(resource.group, resource.name.clone())];
             if let Err(error) = self.store_target(resource, object).await {
-                // Holding every node is the safe side: the old target would open gates that the new one keeps shut.
                 resource.problem = Some(Problem::NotStored(format!("cannot store the revision: {error}")));
             }
         }
@@ -77,26 +78,16 @@ impl World {
             let wanted = had || object.spec.packages.values().any(Package::can_uninstall);
             self.set_finalizer(resource.group, object, wanted).await?;
         }
-        if resource.must_store(&id) {
-            let api = self.at_home::<ControllerRevision>();
-            let written = match stored.get(id.as_str()).filter(|_| resource.revisions.contains_key(&id)) {
-                Some(old) => {
-                    let patch = json!({"metadata": {"resourceVersion": old.resource_version()}, "revision": resource.generation});
-                    self.request(api.patch(id.as_str(), &patch_params(), &Patch::Merge(patch))).await?
+        // The garbage collector would delete it as fast as we made it.
+        let is_collected = object.finalizers().iter().any(|name| name == "foregroundDeletion");
+        if resource.must_store(&id) && !is_collected {
+            match self.store_revision(resource, object, &revision).await {
+                // An uninstall needs a revision only to be mended by.
+                Err(error) if resource.deleting => {
+                    tracing::warn!(%error, "cannot store a revision of {}", resource.name)
                 }
-                None => {
-                    let metadata = ObjectMeta {
-                        name: Some(id.to_string()),
-                        labels: Some([(keys::RESOURCE_UID.into(), resource.uid.to_string())].into()),
-                        owner_references: object.owner_ref(&resource.group).map(|owner| vec![owner]),
-                        ..ObjectMeta::default()
-                    };
-                    let new =
-                        ControllerRevision { metadata, revision: resource.generation, data: Some(revision.to_data()) };
-                    self.request(api.create(&post_params(), &new)).await?
-                }
-            };
-            self.cache().update_revision(written);
+                stored => stored?,
+            }
         }
         resource.aim_at(&revision);
         Ok(())
@@ -134,11 +125,15 @@ impl World {
         if last.as_ref().is_none_or(|(began, _)| *began < asked) {
             let began = Instant::now();
             let lists = Group::ALL.map(async |group| {
-                let api = Api::<kube::core::PartialObjectMeta<NodeWright>>::all_with(self.client.clone(), &group);
-                self.request(api.list(&ListParams::default())).await
+                let api = Api::<Lenient<PartialObjectMeta<NodeWright>>>::all_with(self.client.clone(), &group);
+                match self.request(api.list(&ListParams::default())).await {
+                    Err(error) if is_not_found(&error) => Ok(Vec::new()),
+                    list => list.map(|list| list.items),
+                }
             });
-            let lists = futures::future::try_join_all(lists).await?;
-            *last = Some((began, lists.iter().flatten().map(|object| catalog::version(&object.metadata)).collect()));
+            let objects =
+                futures::future::try_join_all(lists).await?.into_iter().flatten().filter_map(|it| it.object.ok());
+            *last = Some((began, objects.map(|object| catalog::version(&object.metadata)).collect()));
         }
         Ok(last.as_ref().is_some_and(|(_, versions)| *versions == catalog.versions))
     }

@@ -8,13 +8,13 @@ use nodewright_api::{
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-fn fixture(name: &str) -> Value {
+pub fn fixture(name: &str) -> Value {
     let path = format!("{}/tests/protocol/formats/{name}.json", env!("CARGO_MANIFEST_DIR"));
     serde_json::from_str(&std::fs::read_to_string(path).unwrap()).unwrap()
 }
 
 /// A later release may store more, but nothing less and nothing else.
-fn assert_holds(written: &Value, stored: &Value, path: &str) {
+pub fn assert_holds(written: &Value, stored: &Value, path: &str) {
     match stored {
         Value::Object(map) => {
             map.iter().for_each(|(key, it)| assert_holds(&written[key], it, &format!("{path}.{key}")))

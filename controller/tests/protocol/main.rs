@@ -5,5 +5,7 @@ mod fleet;
 mod formats;
 mod garbled;
 mod model;
+mod released;
+mod size;
 mod story;
 mod world;

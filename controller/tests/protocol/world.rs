@@ -275,7 +275,7 @@ impl Machine {
             let mut again = false;
             for task in round.tasks {
                 let revision = match &task {
-                    Task::Load(id) => setup.revisions.get(id).cloned(),
+                    Task::Load { revision: id, .. } => setup.revisions.get(id).cloned(),
                     Task::Host(Work::Prepare(_) | Work::Collect(_)) => None,
                     _ => {
                         let disruptive = matches!(&task, Task::Host(Work::Stage(job)) if job.record.needs().is_some())

@@ -24,9 +24,26 @@ spec:
       serviceAccountName: nodewright-controller
       priorityClassName: {{ quote .Values.controller.priorityClassName }}
       nodeSelector: {{ merge (dict "kubernetes.io/os" "linux") .Values.controller.nodeSelector | toJson }}
-      # Only preferences, and no port is declared, because a cluster may have one node. The first counts a pod that is
-      # terminating, so an evicted replica avoids its node; the second does not, and decides when each node has one.
+      # Only preferences, and no port is declared, because a cluster may have one node. Anti-affinity counts a pod that
+      # is terminating, so an evicted replica avoids its node; spreading does not, and decides when each node has one.
       affinity:
+        # Its token is root on every node, so it keeps away from where tenants run.
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - {weight: 50, preference: {matchExpressions: [{key: node-role.kubernetes.io/control-plane, operator: Exists}]}}
+            - {weight: 50, preference: {matchExpressions: [{key: kubernetes.azure.com/mode, operator: In, values: [system]}]}}
+            - {weight: 50, preference: {matchExpressions: [{key: node-role.kubernetes.io/infra, operator: Exists}]}}
+            - {weight: 50, preference: {matchExpressions: [{key: node-role.kubernetes.io/system, operator: Exists}]}}
+            - weight: 100
+              preference:
+                matchExpressions:
+                  - {key: nvidia.com/gpu.present, operator: NotIn, values: ["true"]}
+                  - {key: nvidia.com/gpu.count, operator: DoesNotExist}
+                  - {key: feature.node.kubernetes.io/pci-10de.present, operator: DoesNotExist}
+                  - {key: cloud.google.com/gke-accelerator, operator: DoesNotExist}
+                  - {key: k8s.amazonaws.com/accelerator, operator: DoesNotExist}
+                  - {key: karpenter.k8s.aws/instance-gpu-count, operator: DoesNotExist}
+                  - {key: kubernetes.azure.com/accelerator, operator: DoesNotExist}
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
             - weight: 100
@@ -37,6 +54,8 @@ spec:
         - {key: {{ regexFind "^[^=:]+" .Values.runtimeRequiredTaint | quote }}, operator: Exists}
         - {key: nodewright.nvidia.com, operator: Exists}
         - {key: skyhook.nvidia.com, operator: Exists}
+        - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+        - {key: CriticalAddonsOnly, operator: Exists}
         - {key: node.kubernetes.io/unschedulable, operator: Exists}
         - {key: nodewright.nvidia.com/disruption, operator: Exists, effect: NoSchedule}
         {{- range $startupTaints }}{{ if not (contains "*" .) }}

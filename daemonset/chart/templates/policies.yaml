@@ -47,6 +47,10 @@ spec:
       message: "cordon: true with no nodeSelectors cordons every node of the cluster"
     - expression: "!object.spec.runtimeRequired || object.spec.sequencing != 'all'"
       message: "sequencing: all with runtimeRequired lets one failing node keep later resources, and so the gate, from every other"
+    - expression: >-
+        object.spec.packages.all(key, has(object.spec.packages[key].image) || has(object.spec.packages[key].builtin) ||
+        !has(object.spec.packages[key].configMap) || object.spec.packages[key].configMap.exists(name, name.endsWith('.sh')))
+      message: "a package with neither image nor builtin runs scripts such as apply.sh, and its configMap has none"
     - expression: object.spec.packages.all(key, !has(object.spec.packages[key].agentImageOverride))
       message: "agentImageOverride has no effect: packages run on the host, without an agent image of their own"
 ---

@@ -39,6 +39,8 @@ rules:
   # patch gives notice; delete is for drainConfig.disableEviction.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch, delete]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  # Tells upstream's operator from a tenant's pod that looks like it.
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
   - {apiGroups: [nodewright.nvidia.com, skyhook.nvidia.com], resources: [nodewrights, skyhooks], verbs: [list, watch, patch]}
   - {apiGroups: [nodewright.nvidia.com, skyhook.nvidia.com], resources: [nodewrights/status, skyhooks/status], verbs: [update]}
@@ -50,5 +52,5 @@ metadata: {name: nodewright-controller, namespace: {{ .Release.Namespace }}}
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [nodewright.leader], verbs: [patch]}
-  - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list, watch, create, patch, delete]}
+  - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list, watch, create, delete]}
   - {apiGroups: [""], resources: [secrets, configmaps], verbs: [list, watch]}

@@ -8,6 +8,8 @@ source "$STEP_ROOT/owned-files.sh"
 
 load() {
     local key path mode owner extra
+    # Taken for an empty list, it would remove every file.
+    [[ -f $CONFIG/files.conf ]] || fail "the configMap has no key 'files.conf'"
     # shellcheck disable=SC2162 # A backslash escapes a space in a path.
     while read key path mode owner extra; do
         [[ -z $extra ]] || fail "files.conf: the line for '$key' is not 'KEY PATH [MODE [USER[:GROUP]]]'"

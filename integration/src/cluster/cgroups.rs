@@ -91,8 +91,23 @@ pub fn processes(name: &str) -> Vec<i32> {
 pub fn remove(name: &str) -> Result<()> {
     roots().iter().map(|root| root.join(name)).try_for_each(|cgroup| {
         let what = format!("cgroup {} is empty", cgroup.display());
-        poll(&what, Duration::from_secs(30), || (!cgroup.exists() || remove_tree(&cgroup).is_ok()).then_some(()))
+        poll(&what, Duration::from_secs(30), || {
+            thaw(name);
+            (!cgroup.exists() || remove_tree(&cgroup).is_ok()).then_some(())
+        })
     })
+}
+
+/// Lets killed processes in and below the cgroup `name` die. With cgroup v1 a frozen one does not, and runc freezes a
+/// container while it sets it up.
+pub fn thaw(name: &str) {
+    fn thaw_tree(cgroup: &Path) {
+        // It may be removed at any moment.
+        fs::write(cgroup.join("freezer.state"), "THAWED").ok();
+        let children = fs::read_dir(cgroup).into_iter().flatten().flatten().map(|entry| entry.path());
+        children.filter(|child| child.is_dir()).for_each(|child| thaw_tree(&child));
+    }
+    roots().iter().filter(|root| root.join("freezer.state").exists()).for_each(|root| thaw_tree(&root.join(name)));
 }
 
 fn remove_tree(cgroup: &Path) -> std::io::Result<()> {

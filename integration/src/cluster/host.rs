@@ -115,6 +115,7 @@ impl Host {
                 // It may have ended by itself since, which serves as well.
                 let _ = kill(Pid::from_raw(pid), Signal::SIGKILL);
             }
+            cgroups::thaw(&self.name());
             (!self.is_on()).then_some(())
         })
     }

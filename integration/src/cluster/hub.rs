@@ -77,7 +77,10 @@ pub(super) fn stop() -> Result<()> {
     let Some(hub) = pid() else { return Ok(()) };
     kill(Pid::from_raw(hub), Signal::SIGKILL)?;
     // PID 1 is reaped only when the rest of its namespace has gone.
-    poll("the hub has ended", Duration::from_secs(60), || kill(Pid::from_raw(hub), None).err()).map(drop)
+    poll("the hub has ended", Duration::from_secs(60), || {
+        cgroups::thaw("");
+        kill(Pid::from_raw(hub), None).is_err().then_some(())
+    })
 }
 
 /// Runs `ip` commands, one a line.

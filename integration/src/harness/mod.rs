@@ -17,6 +17,7 @@ mod images;
 mod nodes;
 mod processes;
 mod product;
+mod proxy;
 mod reset;
 mod resources;
 mod waiting;
@@ -40,6 +41,7 @@ pub use self::images::package_layer;
 pub use self::nodes::{GATE, NodeFacts};
 pub use self::processes::Process;
 pub use self::product::{AGENTS, CONTROLLER, LEASES, NAMESPACE};
+pub use self::proxy::Proxy;
 pub use self::reset::Test;
 pub use self::resources::*;
 pub use self::workloads::{daemon_set, pod};
@@ -106,6 +108,12 @@ impl Lab {
     #[track_caller]
     pub fn kubectl(&self, arguments: &str) -> String {
         must(self.try_sh(&format!("kubectl {arguments}")))
+    }
+
+    /// All that our plugin prints, whatever its exit code.
+    #[track_caller]
+    pub fn plugin(&self, arguments: &str) -> String {
+        must(self.try_sh(&format!("kubectl nodewright {arguments} 2>&1 || true")))
     }
 
     /// Applies YAML or JSON, and returns the warnings that it drew or the refusal.

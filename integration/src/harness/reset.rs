@@ -31,7 +31,8 @@ const WORKLOADS: [&str; 7] = [
 ];
 
 /// Anything else that a test makes is removed if it carries the label `lab`.
-const LABELLED: [&str; 8] = [
+const LABELLED: [&str; 9] = [
+    "/apis/coordination.k8s.io/v1/namespaces/nodewright/leases?labelSelector=lab",
     "/apis/apps/v1/namespaces/nodewright/deployments?labelSelector=lab",
     "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations?labelSelector=lab",
     "/apis/flowcontrol.apiserver.k8s.io/v1/flowschemas?labelSelector=lab",
@@ -50,6 +51,11 @@ const KUBELET_PREFIXES: [&str; 4] =
 const UNDO: &str = "if [ -e /lab/undo ]; then bash /lab/undo; rm /lab/undo; fi";
 /// Steps of the test before may still be waiting for it.
 const CLEAN_HOST: &str = "systemctl kill --signal=KILL 'nodewright-*.scope' || true; rm -rf /lab; mkdir /lab";
+
+/// The next test's packages would adopt those of the same name and content, and not run.
+const FORGET_PACKAGES: &str = r#"cd /var/lib/skyhook/.nodewright 2>/dev/null || exit 0
+[ ! -e state.json ] || grep -q '"resources":{}' state.json
+rm -rf retained parked"#;
 
 /// One test's hold on the lab. If the test fails, it prints the state of the cluster.
 pub struct Test {
@@ -113,6 +119,7 @@ impl Lab {
                 self.payload(&format!("grant.{host}"))["assignments"].as_array().is_none_or(Vec::is_empty)
             });
             self.on(host, CLEAN_HOST);
+            self.wait_on(host, FORGET_PACKAGES);
             self.edit_node(host, as_registered);
         }
     }

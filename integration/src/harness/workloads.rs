@@ -34,6 +34,23 @@ impl Lab {
         self.create(PODS, pod);
     }
 
+    /// Makes a service account with the rights by which upstream's operator is known.
+    pub fn grant_operators_rights(&self, namespace: &str, account: &str) {
+        let rbac = "rbac.authorization.k8s.io";
+        let rule =
+            json!({"apiGroups": ["", "skyhook.nvidia.com"], "resources": ["nodes", "skyhooks"], "verbs": ["patch"]});
+        let (version, metadata) = (format!("{rbac}/v1"), json!({"name": "lab-operator"}));
+        self.apply(json!({"apiVersion": "v1", "kind": "List", "items": [
+            {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": account, "namespace": namespace}},
+            {"apiVersion": version, "kind": "ClusterRole", "metadata": metadata, "rules": [rule]},
+            {
+                "apiVersion": version, "kind": "ClusterRoleBinding", "metadata": metadata,
+                "roleRef": {"apiGroup": rbac, "kind": "ClusterRole", "name": "lab-operator"},
+                "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": namespace}],
+            },
+        ]}));
+    }
+
     pub fn find_pod(&self, name: &str) -> Option<Value> {
         self.get(&format!("{PODS}/{name}"))
     }

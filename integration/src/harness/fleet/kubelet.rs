@@ -83,7 +83,7 @@ pub(super) async fn run_agent(client: Client, config: Config, machine: Machine) 
         let own = must(nodewright_service::client(config.clone(), Persistence::Polite));
         let link = Link { client: own, namespace: NAMESPACE.into(), node: machine.name.clone() };
         tokio::select! {
-            ended = engine::run(machine.clone(), link, CancellationToken::new()) => {
+            ended = engine::run(machine.clone(), link, CancellationToken::new(), Default::default()) => {
                 panic!("the agent of {} ended: {ended:?}", machine.name)
             }
             () = machine.rebooting.notified() => machine.disk().reboots += 1,

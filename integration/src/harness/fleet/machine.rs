@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use nodewright_agent::engine::Host;
-use nodewright_agent::plan::{HostState, Job, Outcome, Work};
+use nodewright_agent::engine::{Control, Host};
+use nodewright_agent::plan::{HostState, Job, Outcome, Retained, Work};
 use nodewright_agent::values::Values;
 use nodewright_api::protocol::{Failure, FailureReason};
 use nodewright_api::spec::InterruptKind;
@@ -44,6 +44,7 @@ pub(super) struct Script {
 #[derive(Default)]
 pub(super) struct Disk {
     pub state: HostState,
+    pub retained: BTreeMap<String, Retained>,
     pub reboots: usize,
 }
 
@@ -110,7 +111,11 @@ impl Host for Machine {
         Ok(())
     }
 
-    async fn perform(&self, work: &Work, _: &Values) -> Outcome {
+    async fn recall(&self, resource: &str) -> Result<Option<Retained>, Failure> {
+        Ok(self.disk().retained.get(resource).cloned())
+    }
+
+    async fn perform(&self, work: &Work, _: &Values, _: &Control) -> Outcome {
         let step = match work {
             Work::Prepare(job) => self.step(job, "prepare"),
             Work::Stage(job) => self.step(job, job.record.stage().map_or("", |stage| stage.as_str())),
@@ -118,6 +123,10 @@ impl Host for Machine {
             Work::Interrupt(it) => {
                 let stage = if it.interrupt.kind == InterruptKind::Reboot { "reboot" } else { "restart" };
                 Step { node: self.name.clone(), resource: it.resource.clone(), stage, ..Step::default() }
+            }
+            Work::Retain(name, retained) => {
+                self.disk().retained.insert(name.clone(), Retained::clone(retained));
+                return Outcome::default();
             }
             Work::PowerOff(_) | Work::Signal(_) | Work::Collect(_) => return Outcome::default(),
         };

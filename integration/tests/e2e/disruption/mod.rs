@@ -23,7 +23,7 @@ const DO_NOT_DISRUPT: &str = "nodewright.nvidia.com/do-not-disrupt";
 const SHIELDS: [&str; 2] = ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];
 
 /// The lab with its hosts in service. A gated host with no pods would be fresh, and outside every budget.
-struct Fleet(Test);
+pub struct Fleet(Test);
 
 impl Deref for Fleet {
     type Target = Lab;
@@ -34,7 +34,7 @@ impl Deref for Fleet {
 }
 
 impl Fleet {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let lab = Lab::test();
         HOSTS.iter().for_each(|host| lab.untaint(host, GATE));
         Self(lab)
@@ -42,7 +42,7 @@ impl Fleet {
 
     /// Creates the pods together, and waits until each is running.
     #[track_caller]
-    fn run_pods(&self, pods: &[Value]) {
+    pub fn run_pods(&self, pods: &[Value]) {
         pods.iter().for_each(|pod| self.create_pod(pod));
         for pod in pods {
             self.wait_running(name_of(pod), pod["spec"]["nodeName"].as_str().unwrap());
@@ -62,7 +62,7 @@ impl Fleet {
     }
 
     /// Creates a PodDisruptionBudget that allows no eviction of the pod.
-    fn forbid_eviction(&self, name: &str, pod: &str) {
+    pub fn forbid_eviction(&self, name: &str, pod: &str) {
         let spec = json!({"minAvailable": 1, "selector": {"matchLabels": {"app": pod}}});
         self.create(BUDGETS, &json!({"metadata": {"name": name}, "spec": spec}));
     }
@@ -73,14 +73,14 @@ impl Fleet {
     }
 
     #[track_caller]
-    fn wait_unmarked(&self, host: &str) {
+    pub fn wait_unmarked(&self, host: &str) {
         self.wait_node(host, "has none of our marks", |node| isolation(node).is_empty() && shields(node) == 0);
     }
 }
 
 /// Waits until the resource's status gives this reason for the host, with each of `words` in its message.
 #[track_caller]
-fn wait_reason(lab: &Lab, resource: &str, host: &str, reason: &str, words: &[&str]) -> Value {
+pub fn wait_reason(lab: &Lab, resource: &str, host: &str, reason: &str, words: &[&str]) -> Value {
     lab.wait_resource(resource, &format!("says {reason} {words:?} of {host}"), |resource| {
         resource["status"]["nodeDetails"].as_array().into_iter().flatten().any(|detail| {
             let message = detail["message"].as_str().unwrap_or_default();
@@ -90,7 +90,7 @@ fn wait_reason(lab: &Lab, resource: &str, host: &str, reason: &str, words: &[&st
 }
 
 /// Creates or replaces an admission policy that refuses, with a 403, the requests for which `allowed` is false.
-fn refuse_unless(lab: &Lab, rule: Value, allowed: &str) {
+pub fn refuse_unless(lab: &Lab, rule: Value, allowed: &str) {
     let object = |kind: &str, spec: Value| {
         let metadata = json!({"name": "lab-refusal", "labels": {"lab": "true"}});
         json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": metadata, "spec": spec})
@@ -107,7 +107,7 @@ fn refuse_unless(lab: &Lab, rule: Value, allowed: &str) {
 }
 
 /// A spec with one package, under the default budget.
-fn work(hosts: &[&str], package: Value) -> Value {
+pub fn work(hosts: &[&str], package: Value) -> Value {
     on_nodes(hosts, json!({"packages": {"work": package}}))
 }
 
@@ -117,7 +117,7 @@ fn work_at_once(hosts: &[&str], package: Value) -> Value {
 }
 
 /// An idle pod that names its node, and so lands on it whatever its marks.
-fn bound(name: &str, host: &str) -> Value {
+pub fn bound(name: &str, host: &str) -> Value {
     let mut pod = pod(name, host);
     pod["spec"]["nodeName"] = json!(host);
     pod
@@ -139,19 +139,19 @@ fn lingering(name: &str, host: &str) -> Value {
     pod
 }
 
-fn annotated(mut pod: Value, key: &str, value: &str) -> Value {
+pub fn annotated(mut pod: Value, key: &str, value: &str) -> Value {
     pod["metadata"]["annotations"][key] = json!(value);
     pod
 }
 
 /// The cordon and our lifecycle taints, as in `cordon+terminating`.
-fn isolation(node: &Node) -> String {
+pub fn isolation(node: &Node) -> String {
     let taints = node.taints().iter().filter(|taint| taint.key == "nodewright.nvidia.com/disruption");
     let marks = node.is_cordoned().then_some("cordon").into_iter().chain(taints.filter_map(|it| it.value.as_deref()));
     marks.collect::<Vec<_>>().join("+")
 }
 
-fn is_down(node: &Node) -> bool {
+pub fn is_down(node: &Node) -> bool {
     !["", "candidate"].contains(&isolation(node).as_str())
 }
 
@@ -167,7 +167,7 @@ fn stages(versions: &[Node]) -> Vec<String> {
 }
 
 /// The most nodes that were down together.
-fn most_down(versions: &[Node]) -> usize {
+pub fn most_down(versions: &[Node]) -> usize {
     let mut down = BTreeSet::new();
     let counts = versions.iter().map(|node| {
         down.remove(&node.name_any());

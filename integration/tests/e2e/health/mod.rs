@@ -13,14 +13,14 @@ fn in_service(lab: &Lab) {
 }
 
 /// A package whose check logs each of its runs, and then does `check`.
-fn checked(apply: &str, check: &str) -> Value {
+pub fn checked(apply: &str, check: &str) -> Value {
     let check = format!("echo checked >> /lab/checked; {check}");
     json!({"version": "1.0.0", "configMap": {"apply.sh": format!("{COUNT}; {apply}"), "apply_check.sh": check}})
 }
 
 /// Waits until a [`checked`] package's check has run this many more times.
 #[track_caller]
-fn wait_checks(lab: &Lab, host: &str, more: usize) {
+pub fn wait_checks(lab: &Lab, host: &str, more: usize) {
     let wanted = lab.lines(host, "/lab/checked").len() + more;
     lab.wait_on(host, &format!("[ $(wc -l < /lab/checked) -ge {wanted} ]"));
 }
@@ -30,21 +30,21 @@ fn has_ended(lab: &Lab, pod: &str) -> bool {
     lab.find_pod(pod).is_none_or(|pod| ["Succeeded", "Failed"].iter().any(|phase| pod["status"]["phase"] == *phase))
 }
 
-fn closed_windows() -> Value {
+pub fn closed_windows() -> Value {
     let at = |hours: i64| (Timestamp::now() + hours.hours()).strftime("%H:%M").to_string();
     json!([{"start": at(6), "end": at(7)}])
 }
 
 /// Waits until a resource has a condition whose message contains `text`.
 #[track_caller]
-fn wait_condition(lab: &Lab, resource: &str, kind: &str, text: &str) -> Value {
+pub fn wait_condition(lab: &Lab, resource: &str, kind: &str, text: &str) -> Value {
     lab.wait_resource(resource, &format!("has {kind}, with {text:?}"), |it| {
         condition(it, kind)["message"].as_str().is_some_and(|message| message.contains(text))
     })
 }
 
 #[track_caller]
-fn wait_no_condition(lab: &Lab, resource: &str, kind: &str) {
+pub fn wait_no_condition(lab: &Lab, resource: &str, kind: &str) {
     lab.wait_resource(resource, &format!("no longer has {kind}"), |it| condition(it, kind).is_null());
 }
 

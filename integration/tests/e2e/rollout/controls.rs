@@ -61,6 +61,12 @@ fn change_in_phase(lab: &Lab, phase: &'static str, change: Change) {
         lab.wait_node(&node, "is given back", is_unmarked);
     }
     fleet.pass_all();
+    if ["apply", "reboot"].contains(&phase) && [Change::Ignore, Change::Deselect, Change::Disable].contains(&change) {
+        // Its host is half-changed, so it stays out until a person says otherwise.
+        lab.wait_event(&node, "HalfChanged");
+        assert!(lab.node(&node).is_cordoned());
+        lab.kubectl(&format!("nodewright node release {node} -y"));
+    }
     lab.delete(&format!("/api/v1/namespaces/default/pods/{other}"));
     match change {
         Change::Ignore | Change::Deselect => {

@@ -89,6 +89,8 @@ fn nothing_is_written_while_upstream_runs_and_its_rollout_then_goes_on_within_th
     let lab = Lab::test();
     let mut operator = pod("skyhook-controller-manager", "w1");
     operator["metadata"]["labels"]["control-plane"] = json!("controller-manager");
+    lab.grant_operators_rights("default", "operator");
+    operator["spec"]["serviceAccountName"] = json!("operator");
     lab.create_pod(&operator);
     lab.wait("the controller stands back", || {
         lab.kubectl("get events -n nodewright --field-selector reason=UpstreamRunning").contains("default/skyhook-con")
