@@ -26,6 +26,8 @@ rules:
   # patch gives notice; delete is for drainConfig.disableEviction.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch, delete]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  # Tells upstream's operator from a tenant's pod that looks like it.
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
   - {apiGroups: [nodewright.nvidia.com, skyhook.nvidia.com], resources: [nodewrights, skyhooks], verbs: [list, watch, patch]}
   - {apiGroups: [nodewright.nvidia.com, skyhook.nvidia.com], resources: [nodewrights/status, skyhooks/status], verbs: [update]}
@@ -65,7 +67,7 @@ metadata: {name: nodewright-controller, namespace: nodewright}
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [nodewright.leader], verbs: [patch]}
-  - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list, watch, create, patch, delete]}
+  - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list, watch, create, delete]}
   - {apiGroups: [""], resources: [secrets, configmaps], verbs: [list, watch]}
 ---
 # Source: nodewright/templates/rbac.yaml
@@ -180,9 +182,26 @@ spec:
       serviceAccountName: nodewright-controller
       priorityClassName: "system-cluster-critical"
       nodeSelector: {"kubernetes.io/os":"linux"}
-      # Only preferences, and no port is declared, because a cluster may have one node. The first counts a pod that is
-      # terminating, so an evicted replica avoids its node; the second does not, and decides when each node has one.
+      # Only preferences, and no port is declared, because a cluster may have one node. Anti-affinity counts a pod that
+      # is terminating, so an evicted replica avoids its node; spreading does not, and decides when each node has one.
       affinity:
+        # Its token is root on every node, so it keeps away from where tenants run.
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - {weight: 50, preference: {matchExpressions: [{key: node-role.kubernetes.io/control-plane, operator: Exists}]}}
+            - {weight: 50, preference: {matchExpressions: [{key: kubernetes.azure.com/mode, operator: In, values: [system]}]}}
+            - {weight: 50, preference: {matchExpressions: [{key: node-role.kubernetes.io/infra, operator: Exists}]}}
+            - {weight: 50, preference: {matchExpressions: [{key: node-role.kubernetes.io/system, operator: Exists}]}}
+            - weight: 100
+              preference:
+                matchExpressions:
+                  - {key: nvidia.com/gpu.present, operator: NotIn, values: ["true"]}
+                  - {key: nvidia.com/gpu.count, operator: DoesNotExist}
+                  - {key: feature.node.kubernetes.io/pci-10de.present, operator: DoesNotExist}
+                  - {key: cloud.google.com/gke-accelerator, operator: DoesNotExist}
+                  - {key: k8s.amazonaws.com/accelerator, operator: DoesNotExist}
+                  - {key: karpenter.k8s.aws/instance-gpu-count, operator: DoesNotExist}
+                  - {key: kubernetes.azure.com/accelerator, operator: DoesNotExist}
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
             - weight: 100
@@ -193,6 +212,8 @@ spec:
         - {key: "nodewright.nvidia.com", operator: Exists}
         - {key: nodewright.nvidia.com, operator: Exists}
         - {key: skyhook.nvidia.com, operator: Exists}
+        - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+        - {key: CriticalAddonsOnly, operator: Exists}
         - {key: node.kubernetes.io/unschedulable, operator: Exists}
         - {key: nodewright.nvidia.com/disruption, operator: Exists, effect: NoSchedule}
         - {key: "node.kubernetes.io/not-ready", operator: Exists}
@@ -284,6 +305,10 @@ spec:
       message: "cordon: true with no nodeSelectors cordons every node of the cluster"
     - expression: "!object.spec.runtimeRequired || object.spec.sequencing != 'all'"
       message: "sequencing: all with runtimeRequired lets one failing node keep later resources, and so the gate, from every other"
+    - expression: >-
+        object.spec.packages.all(key, has(object.spec.packages[key].image) || has(object.spec.packages[key].builtin) ||
+        !has(object.spec.packages[key].configMap) || object.spec.packages[key].configMap.exists(name, name.endsWith('.sh')))
+      message: "a package with neither image nor builtin runs scripts such as apply.sh, and its configMap has none"
     - expression: object.spec.packages.all(key, !has(object.spec.packages[key].agentImageOverride))
       message: "agentImageOverride has no effect: packages run on the host, without an agent image of their own"
 ---
