@@ -34,8 +34,11 @@ enum Cli {
     },
     /// Strike real rollouts with faults, and judge whether every promise was kept
     Chaos {
-        #[arg(long)]
-        seed: u64,
+        #[arg(long, required_unless_present = "sabotage")]
+        seed: Option<u64>,
+        /// Break every promise on purpose, and fail unless the judge finds each breach
+        #[arg(long, conflicts_with_all = ["seed", "faults"])]
+        sabotage: bool,
         #[arg(long, default_value_t = 100)]
         faults: usize,
     },
@@ -103,8 +106,11 @@ fn run(cli: Cli) -> Result<ExitCode> {
     match cli {
         Cli::Demo => with_lab(|lab, _| demo::run(lab))?,
         Cli::Bench { name, nodes } => with_lab(|lab, _| bench::run(lab, &name, &nodes))?,
-        Cli::Chaos { seed, faults } => with_lab(|lab, _| {
-            chaos::run(lab, seed, faults)?;
+        Cli::Chaos { seed, faults, .. } => with_lab(|lab, _| {
+            match seed {
+                Some(seed) => chaos::run(lab, seed, faults)?,
+                None => chaos::run_sabotaged(lab)?,
+            }
             // Its hosts have a disk that no test expects.
             cluster::down()
         })?,

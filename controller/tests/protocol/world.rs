@@ -144,6 +144,10 @@ impl World {
             }
             _ => {}
         }
+        // A stale leader gets one write here, so it is spared the roll call that would take it another.
+        if let (Some(grant), Some(report)) = (grant.as_mut().filter(|_| slots != self.slots), &machine.report) {
+            grant.roll_call = Some(report.answered);
+        }
         let with = |pods: &[PodView]| {
             decide(Facts {
                 node: &node,

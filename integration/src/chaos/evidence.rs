@@ -14,8 +14,7 @@ use nodewright_integration::process::poll;
 use nodewright_integration::{Call, HOSTS, Lab, NodeFacts, Value, json, must};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::faults::Fault;
-use super::scene::{BASE, KERNEL, TRACE};
+use super::scene::{BASE, Fault, KERNEL, TRACE};
 
 pub const ADMIN_TAINT: &str = "example.com/admin";
 const RECOVERY: Duration = Duration::from_secs(240);

@@ -10,33 +10,9 @@ use nodewright_integration::layout::HUB_ADDRESS;
 use nodewright_integration::{HOSTS, LEASES, Lab, NodeFacts, Process, json, must};
 
 use super::evidence::{ADMIN_TAINT, Deed, Evidence, version_of};
-use super::scene::{self, BASE, KERNEL};
+use super::scene::{self, BASE, Fault, KERNEL};
 
 const BALLAST: &str = "/var/lib/skyhook/ballast";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Fault {
-    KillController,
-    FreezeController,
-    KillAgent,
-    FreezeAgent,
-    CutPower,
-    Partition,
-    FillDisk,
-    RestartApiServer,
-    DeleteGrant,
-    DeleteReport,
-    DeleteSlots,
-    DeleteNode,
-    Forge,
-    Cordon,
-    Uncordon,
-    Taint,
-    Gate,
-    Pause,
-    EditBase,
-    EditKernel,
-}
 
 impl Fault {
     /// A fault, its host, and how long it lasts. One in ten outlasts a leader's Lease and a Node's grace period.

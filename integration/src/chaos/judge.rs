@@ -5,8 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 
 use super::evidence::{Deed, Evidence, Sighting, Step};
-use super::faults::Fault;
-use super::scene::{BASE, BUDGET, KERNEL};
+use super::scene::{BASE, BUDGET, Fault, KERNEL};
 
 type Rule = fn(&Evidence) -> Vec<String>;
 
@@ -22,6 +21,10 @@ const RULES: [(&str, Rule); 10] = [
     ("Every wait is explained", explained),
     ("Quiet when idle", quiet),
 ];
+
+pub fn promises() -> impl Iterator<Item = &'static str> {
+    RULES.iter().map(|(name, _)| *name)
+}
 
 pub fn judge(evidence: &Evidence) -> Vec<String> {
     let broken = |(name, rule): &(&str, Rule)| {
@@ -130,13 +133,13 @@ fn reboot(evidence: &Evidence) -> Vec<String> {
     unproved.map(|(host, _, step)| format!("{host} went on at {} without a reboot", step.at)).collect()
 }
 
-/// Only a host that died, or had no room to record a step, runs it again.
+/// Only a host that died runs a step again.
 fn repeats(evidence: &Evidence) -> Vec<String> {
     let repeated = evidence.steps().filter(|(host, earlier, step)| {
         let same = |it: &&Step| (&it.resource, it.version, &it.stage) == (&step.resource, step.version, &step.stage);
         earlier.iter().rfind(|it| same(it) && !it.ended).is_some_and(|first| {
             let (from, to) = (first.at - SignedDuration::from_secs(20), first.at + SignedDuration::from_secs(2));
-            !step.ended && !evidence.was_struck(host, &[Fault::CutPower, Fault::FillDisk], from, to)
+            !step.ended && !evidence.was_struck(host, &[Fault::CutPower], from, to)
         })
     });
     repeated

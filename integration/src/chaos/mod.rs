@@ -5,6 +5,7 @@
 mod evidence;
 mod faults;
 mod judge;
+mod sabotage;
 mod scene;
 
 use std::collections::BTreeMap;
@@ -15,7 +16,8 @@ use fastrand::Rng;
 use nodewright_integration::Lab;
 
 use self::evidence::Recorder;
-use self::faults::{Chaos, Fault};
+use self::faults::Chaos;
+use self::scene::Fault;
 
 /// Faults come in bursts, and a rollout gets on between them.
 const BURST: usize = 10;
@@ -44,5 +46,21 @@ pub fn run(lab: &Lab, seed: u64, faults: usize) -> Result<()> {
     violations.iter().for_each(|violation| println!("{violation}"));
     ensure!(violations.is_empty(), "{} violations, in this state:\n{}", violations.len(), lab.dump());
     println!("no violation");
+    Ok(())
+}
+
+/// Fails unless every rule finds its breach.
+pub fn run_sabotaged(lab: &Lab) -> Result<()> {
+    scene::prepare(lab)?;
+    let recorder = Recorder::start(lab);
+    let mut evidence = Chaos::new(lab).end();
+    sabotage::break_every_promise(lab, &mut evidence);
+    evidence.conclude(lab, recorder);
+    let violations = judge::judge(&evidence);
+    violations.iter().for_each(|violation| println!("{violation}"));
+    let silent: Vec<&str> =
+        judge::promises().filter(|name| !violations.iter().any(|it| it.starts_with(name))).collect();
+    ensure!(silent.is_empty(), "these rules found nothing: {}", silent.join("; "));
+    println!("every rule has fired");
     Ok(())
 }

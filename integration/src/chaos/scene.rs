@@ -1,4 +1,4 @@
-//! What runs while the faults strike: a required package, a rebooting one, and jobs that must never be rebooted over.
+//! The faults, and what runs while they strike: a required package, a rebooting one, and jobs that must never be rebooted over.
 
 use anyhow::Result;
 use nodewright_integration::cluster::host::Host;
@@ -9,6 +9,30 @@ pub const BUDGET: usize = 1;
 /// Gates the nodes.
 pub const BASE: &str = "base";
 pub const KERNEL: &str = "kernel";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fault {
+    KillController,
+    FreezeController,
+    KillAgent,
+    FreezeAgent,
+    CutPower,
+    Partition,
+    FillDisk,
+    RestartApiServer,
+    DeleteGrant,
+    DeleteReport,
+    DeleteSlots,
+    DeleteNode,
+    Forge,
+    Cordon,
+    Uncordon,
+    Taint,
+    Gate,
+    Pause,
+    EditBase,
+    EditKernel,
+}
 
 pub fn prepare(lab: &Lab) -> Result<()> {
     lab.set_values(&["controller.replicas=2"]);
