@@ -38,8 +38,16 @@ pub trait Host: Send + Sync + 'static {
     /// Returns once the state would survive a loss of power.
     fn save(&self, state: &HostState) -> impl Future<Output = Result<(), Failure>> + Send;
     /// What [`Work::Retain`] has stored under this resource's name.
-    fn recall(&self, resource: &str) -> impl Future<Output = Result<Option<Retained>, Failure>> + Send;
-    fn perform(&self, work: &Work, values: &Values, control: &Control) -> impl Future<Output = Outcome> + Send;
+    fn recall(
+        &self,
+        resource: &str,
+    ) -> impl Future<Output = Result<Option<Retained>, Failure>> + Send;
+    fn perform(
+        &self,
+        work: &Work,
+        values: &Values,
+        control: &Control,
+    ) -> impl Future<Output = Outcome> + Send;
 }
 
 /// A task, the name of the step that it is at, and since when.
@@ -55,12 +63,19 @@ pub struct Control {
 
 impl Control {
     pub fn announce_step(&self, name: &str, since: Timestamp) {
-        self.news.send((self.task.clone(), name.to_owned(), since)).ok();
+        self.news
+            .send((self.task.clone(), name.to_owned(), since))
+            .ok();
     }
 }
 
 /// Runs until it is dropped, which is safe at any moment. Cancels `ready` once it has heard from the API server.
-pub async fn run<H: Host>(host: H, link: Link, ready: CancellationToken, watchdog: Watchdog) -> anyhow::Result<()> {
+pub async fn run<H: Host>(
+    host: H,
+    link: Link,
+    ready: CancellationToken,
+    watchdog: Watchdog,
+) -> anyhow::Result<()> {
     let (state, warning) = host.load()?;
     let mut grants = pin!(link.grants());
     let (node, grant) = tokio::join!(link.wait_for_node(), grants.next());
@@ -85,7 +100,9 @@ pub async fn run<H: Host>(host: H, link: Link, ready: CancellationToken, watchdo
 
     let (first, mut wake) = engine.step().await;
     let outbox = watch::Sender::new(first);
-    let _reporter = AbortOnDropHandle::new(tokio::spawn(engine.link.clone().keep_reporting(outbox.subscribe())));
+    let _reporter = AbortOnDropHandle::new(tokio::spawn(
+        engine.link.clone().keep_reporting(outbox.subscribe()),
+    ));
     ready.cancel();
     loop {
         tokio::select! {
@@ -130,12 +147,23 @@ struct Engine<H> {
 impl<H: Host> Engine<H> {
     async fn receive(&mut self, grant: Option<Result<Grant, Unreadable>>) {
         let grant = grant.transpose();
-        self.unreadable = grant.as_ref().err().map(|error| format!("the agent cannot read its grant: {error}"));
+        self.unreadable = grant
+            .as_ref()
+            .err()
+            .map(|error| format!("the agent cannot read its grant: {error}"));
         let grant = grant.ok().flatten();
         // Packages read the Node's labels, so a new goal sees new ones. The first grant comes with the Node.
-        let is_new = |it: &Assignment| self.planner.grant.assignment(&it.uid).is_none_or(|old| old.goal != it.goal);
+        let is_new = |it: &Assignment| {
+            self.planner
+                .grant
+                .assignment(&it.uid)
+                .is_none_or(|old| old.goal != it.goal)
+        };
         let has_work = |grant: &Grant| self.saved.is_some() && grant.assignments.iter().any(is_new);
-        if grant.as_ref().is_some_and(|grant| grant.node_uid != uid(&self.node) || has_work(grant)) {
+        if grant
+            .as_ref()
+            .is_some_and(|grant| grant.node_uid != uid(&self.node) || has_work(grant))
+        {
             self.node = Arc::new(self.link.wait_for_node().await);
         }
         match grant.filter(|grant| grant.node_uid == uid(&self.node)) {
@@ -171,38 +199,73 @@ impl<H: Host> Engine<H> {
                 // What is not on record could be done twice, and so could a step whose result has been collected.
                 (
                     Some(failure),
-                    Task::Host(Work::Prepare(_) | Work::Stage(_) | Work::Interrupt(_) | Work::Collect(_)),
+                    Task::Host(
+                        Work::Prepare(_) | Work::Stage(_) | Work::Interrupt(_) | Work::Collect(_),
+                    ),
                 ) if !round.resumed.contains(&task.id()) => {
-                    self.tasks.spawn(std::future::ready((task, Err(failure.clone()).into(), None)));
+                    self.tasks.spawn(std::future::ready((
+                        task,
+                        Err(failure.clone()).into(),
+                        None,
+                    )));
                 }
                 _ => self.spawn(task),
             }
         }
-        round.cancelled.iter().filter_map(|task| self.cancels.get(task)).for_each(CancellationToken::cancel);
+        round
+            .cancelled
+            .iter()
+            .filter_map(|task| self.cancels.get(task))
+            .for_each(CancellationToken::cancel);
         if let Some(failure) = &unsaved {
             stop_asking(&mut round.report, failure);
         }
         let wake = round.wake.map(|at| time::until(Timestamp::now(), at));
-        let wake = wake.into_iter().chain(unsaved.as_ref().map(|_| SAVE_RETRY)).min();
-        round.report.warning =
-            unsaved.map(|it| it.message).or_else(|| self.unreadable.clone()).or_else(|| self.warning.clone());
+        let wake = wake
+            .into_iter()
+            .chain(unsaved.as_ref().map(|_| SAVE_RETRY))
+            .min();
+        round.report.warning = unsaved
+            .map(|it| it.message)
+            .or_else(|| self.unreadable.clone())
+            .or_else(|| self.warning.clone());
         let awaited = self.planner.grant.roll_call.is_some() && round.report.is_asking();
-        (Outbox { report: round.report, rewrites: self.rewrites, awaited }, wake)
+        (
+            Outbox {
+                report: round.report,
+                rewrites: self.rewrites,
+                awaited,
+            },
+            wake,
+        )
     }
 
     fn spawn(&mut self, task: Task) {
         let (host, link) = (self.host.clone(), self.link.clone());
-        let values =
-            Values { node: self.node.clone(), sealed: self.planner.grant.sealed.clone(), key: self.key.clone() };
-        let control = Control { cancel: CancellationToken::new(), task: task.id(), news: self.news.clone() };
+        let values = Values {
+            node: self.node.clone(),
+            sealed: self.planner.grant.sealed.clone(),
+            key: self.key.clone(),
+        };
+        let control = Control {
+            cancel: CancellationToken::new(),
+            task: task.id(),
+            news: self.news.clone(),
+        };
         self.cancels.insert(task.id(), control.cancel.clone());
         self.tasks.spawn(async move {
             let (outcome, node) = match &task {
-                Task::Load { revision, resource } => (load(&*host, &link, revision, resource).await, None),
+                Task::Load { revision, resource } => {
+                    (load(&*host, &link, revision, resource).await, None)
+                }
                 Task::Confirm(permit) => {
                     let node = link.wait_for_node().await;
-                    let backed = uid(&node) == uid(&values.node) && NodeView::from(node.clone()).backs(permit);
-                    let refusal = Failure::new(FailureReason::HostError, "the Node no longer backs the permit");
+                    let backed = uid(&node) == uid(&values.node)
+                        && NodeView::from(node.clone()).backs(permit);
+                    let refusal = Failure::new(
+                        FailureReason::HostError,
+                        "the Node no longer backs the permit",
+                    );
                     (backed.then_some(()).ok_or(refusal).into(), Some(node))
                 }
                 Task::Host(work) => (host.perform(work, &values, &control).await, None),
@@ -217,18 +280,28 @@ impl<H: Host> Engine<H> {
 
 async fn load(host: &impl Host, link: &Link, revision: &RevisionId, resource: &str) -> Outcome {
     match tokio::try_join!(link.revision(revision), host.recall(resource)) {
-        Ok((revision, retained)) => {
-            Outcome { revision: Some(revision), retained: retained.map(Box::new), ..Outcome::default() }
-        }
+        Ok((revision, retained)) => Outcome {
+            revision: Some(revision),
+            retained: retained.map(Box::new),
+            ..Outcome::default()
+        },
         Err(failure) => Err(failure).into(),
     }
 }
 
 /// A host that can keep no record would do nothing with a permit, so its node must not be drained for one.
 fn stop_asking(report: &mut Report, unsaved: &Failure) {
-    for resource in report.resources.values_mut().filter(|it| matches!(it.progress, Progress::Asking(_))) {
+    for resource in report
+        .resources
+        .values_mut()
+        .filter(|it| matches!(it.progress, Progress::Asking(_)))
+    {
         resource.progress = Progress::Stalled;
-        for package in resource.packages.values_mut().filter(|package| package.state != State::Complete) {
+        for package in resource
+            .packages
+            .values_mut()
+            .filter(|package| package.state != State::Complete)
+        {
             (package.state, package.failure) = (State::Erroring, Some(unsaved.clone()));
         }
     }

@@ -14,7 +14,8 @@ use nodewright_api::{
     id::RevisionId,
     keys,
     protocol::{
-        self, Failure, FailureReason, Grant, Progress, RENEW_IDLE, RENEW_WORKING, Report, Revision, Unreadable,
+        self, Failure, FailureReason, Grant, Progress, RENEW_IDLE, RENEW_WORKING, Report, Revision,
+        Unreadable,
     },
     time::Timestamp,
 };
@@ -48,14 +49,21 @@ pub struct Outbox {
 }
 
 impl Link {
-    fn namespaced<K: kube::Resource<Scope = kube::core::NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {
+    fn namespaced<
+        K: kube::Resource<Scope = kube::core::NamespaceResourceScope, DynamicType = ()>,
+    >(
+        &self,
+    ) -> Api<K> {
         Api::namespaced(self.client.clone(), &self.namespace)
     }
 
     /// Each version of the grant, starting with the current one; `None` while there is none.
     pub fn grants(&self) -> impl Stream<Item = Option<Result<Grant, Unreadable>>> + Send + use<> {
         let mut redial = Redial::default();
-        let config = watch_config().fields(&format!("metadata.name={}", protocol::grant_name(&self.node)));
+        let config = watch_config().fields(&format!(
+            "metadata.name={}",
+            protocol::grant_name(&self.node)
+        ));
         let mut listed = None;
         let versions = watcher(self.namespaced::<Lease>(), config).try_filter_map(move |event| {
             std::future::ready(Ok(match event {
@@ -76,7 +84,8 @@ impl Link {
             let event = event.map(|lease| lease.as_ref().map(protocol::payload::<Grant>));
             let wait = match &event {
                 Ok(grant) => {
-                    redial = Redial::connected(grant.as_ref().and_then(|grant| grant.as_ref().ok()));
+                    redial =
+                        Redial::connected(grant.as_ref().and_then(|grant| grant.as_ref().ok()));
                     None
                 }
                 Err(error) => Some(redial.after(error)),
@@ -105,7 +114,12 @@ impl Link {
             let stored: ControllerRevision = self.namespaced().get(id.as_str()).await?;
             anyhow::Ok(Arc::new(Revision::read(&stored)?))
         };
-        read.await.map_err(|error| Failure::new(FailureReason::RevisionUnavailable, format!("revision {id}: {error}")))
+        read.await.map_err(|error| {
+            Failure::new(
+                FailureReason::RevisionUnavailable,
+                format!("revision {id}: {error}"),
+            )
+        })
     }
 
     /// Writes outcomes at once, progress after a pause, and otherwise only renews.
@@ -118,13 +132,22 @@ impl Link {
                 continue;
             }
             retry = Retry::default();
-            let renewal = if sent.report.is_working() || sent.awaited { RENEW_WORKING } else { RENEW_IDLE };
+            let renewal = if sent.report.is_working() || sent.awaited {
+                RENEW_WORKING
+            } else {
+                RENEW_IDLE
+            };
             let mut due = Instant::now() + renewal.mul_f64(1.0 - fastrand::f64() / 10.0);
             while let Ok(changed) = timeout_at(due, outbox.changed()).await {
                 let next = outbox.borrow_and_update();
                 match changed {
                     Err(_) => return,
-                    Ok(()) if next.rewrites != sent.rewrites || is_urgent(&sent.report, &next.report) => break,
+                    Ok(())
+                        if next.rewrites != sent.rewrites
+                            || is_urgent(&sent.report, &next.report) =>
+                    {
+                        break;
+                    }
                     // That alone is no news.
                     Ok(()) if next.report == sent.report && !next.awaited => {}
                     Ok(()) => due = due.min(Instant::now() + COALESCE),
@@ -135,21 +158,30 @@ impl Link {
 
     async fn write(&self, report: &Report) -> anyhow::Result<()> {
         let lease = Patch::Apply(report.to_lease(&self.node, Timestamp::now()));
-        let (name, params) = (protocol::report_name(&self.node), PatchParams::apply(keys::MANAGER).force());
-        self.namespaced::<PartialObjectMeta<Lease>>().patch(&name, &params, &lease).await?;
+        let (name, params) = (
+            protocol::report_name(&self.node),
+            PatchParams::apply(keys::MANAGER).force(),
+        );
+        self.namespaced::<PartialObjectMeta<Lease>>()
+            .patch(&name, &params, &lease)
+            .await?;
         Ok(())
     }
 }
 
 /// Whether the controller may be waiting for something in `next`.
 fn is_urgent(sent: &Report, next: &Report) -> bool {
-    let is_outcome = |progress: Progress| !matches!(progress, Progress::Working | Progress::Pending);
+    let is_outcome =
+        |progress: Progress| !matches!(progress, Progress::Working | Progress::Pending);
     // While the work goes on, a used permit is news that comes soon enough with its outcome.
     sent.node_uid != next.node_uid
         || next.newer_grant.is_some()
         || (sent.answered != next.answered && next.is_asking())
         || (sent.settled != next.settled && !next.is_working())
-        || next.resources.iter().any(|(name, it)| is_outcome(it.progress) && sent.resources.get(name) != Some(it))
+        || next
+            .resources
+            .iter()
+            .any(|(name, it)| is_outcome(it.progress) && sent.resources.get(name) != Some(it))
 }
 
 /// When to ask for the watch again. A fleet loses the API server all at once, and its handshakes can keep that from
@@ -166,9 +198,16 @@ impl Redial {
     fn connected(grant: Option<&Grant>) -> Self {
         let others = grant.and_then(|grant| grant.assignments.iter().map(|it| it.order).max());
         // One that runs no package cannot tell, and is in no hurry either.
-        let others = others.and_then(|others| u32::try_from(others).ok()).unwrap_or(u32::MAX);
-        let spread = RECONNECT_PER_NODE.saturating_mul(others).clamp(SHORTEST_RECONNECT, LONGEST_RECONNECT);
-        Self { spread: Some(spread), ..Self::default() }
+        let others = others
+            .and_then(|others| u32::try_from(others).ok())
+            .unwrap_or(u32::MAX);
+        let spread = RECONNECT_PER_NODE
+            .saturating_mul(others)
+            .clamp(SHORTEST_RECONNECT, LONGEST_RECONNECT);
+        Self {
+            spread: Some(spread),
+            ..Self::default()
+        }
     }
 
     fn after(&mut self, error: &watcher::Error) -> Duration {
@@ -190,10 +229,24 @@ mod tests {
 
     /// When a node with this place tries, in the first `outage` seconds after it has lost its watch.
     fn tries(order: u64, outage: f64) -> Vec<f64> {
-        let grant = Grant { assignments: vec![Assignment { order, ..Default::default() }], ..Default::default() };
+        let grant = Grant {
+            assignments: vec![Assignment {
+                order,
+                ..Default::default()
+            }],
+            ..Default::default()
+        };
         let mut redial = Redial::connected(Some(&grant));
-        let mut next = |at: &f64| Some(at + redial.after(&watcher::Error::NoResourceVersion).as_secs_f64());
-        std::iter::successors(next(&0.0), next).take_while(|at| *at < outage).collect()
+        let mut next = |at: &f64| {
+            Some(
+                at + redial
+                    .after(&watcher::Error::NoResourceVersion)
+                    .as_secs_f64(),
+            )
+        };
+        std::iter::successors(next(&0.0), next)
+            .take_while(|at| *at < outage)
+            .collect()
     }
 
     #[test]
@@ -201,7 +254,10 @@ mod tests {
         fastrand::seed(1);
         assert!((0..10).all(|order| tries(order, 60.0).last().unwrap() > &58.0));
         let all: Vec<f64> = (0..5000).flat_map(|order| tries(order, 60.0)).collect();
-        let busiest = (0..60).map(|second| all.iter().filter(|at| **at as u32 == second).count()).max().unwrap();
+        let busiest = (0..60)
+            .map(|second| all.iter().filter(|at| **at as u32 == second).count())
+            .max()
+            .unwrap();
         assert!(busiest < 200, "{busiest} in one second");
     }
 }

@@ -49,14 +49,33 @@ pub struct Entry {
 
 impl Entry {
     fn file_name(&self) -> String {
-        let Self { number, started, stage, version, step } = self;
+        let Self {
+            number,
+            started,
+            stage,
+            version,
+            step,
+        } = self;
         format!("{number}_{}_{stage}_{version}_{step}", started.as_second())
     }
 
     fn parse(file_name: &str) -> Option<Self> {
-        let [number, started, stage, version, step] = file_name.splitn(5, '_').collect::<Vec<_>>().try_into().ok()?;
-        let (number, started) = (number.parse().ok()?, Timestamp::from_second(started.parse().ok()?).ok()?);
-        Some(Self { number, started, stage: stage.into(), version: version.into(), step: step.into() })
+        let [number, started, stage, version, step] = file_name
+            .splitn(5, '_')
+            .collect::<Vec<_>>()
+            .try_into()
+            .ok()?;
+        let (number, started) = (
+            number.parse().ok()?,
+            Timestamp::from_second(started.parse().ok()?).ok()?,
+        );
+        Some(Self {
+            number,
+            started,
+            stage: stage.into(),
+            version: version.into(),
+            step: step.into(),
+        })
     }
 }
 
@@ -74,8 +93,13 @@ pub struct Logbook(PathBuf);
 
 impl Logbook {
     pub fn of(log_root: &Path, resource: &str, package: &str) -> io::Result<Self> {
-        match [resource, package].into_iter().find(|name| Path::new(name).file_name() != Some(name.as_ref())) {
-            Some(name) => Err(io::Error::other(format!("{name:?} is not the name of a resource or a package"))),
+        match [resource, package]
+            .into_iter()
+            .find(|name| Path::new(name).file_name() != Some(name.as_ref()))
+        {
+            Some(name) => Err(io::Error::other(format!(
+                "{name:?} is not the name of a resource or a package"
+            ))),
             None => Ok(Self(log_root.join(FOLDER).join(resource).join(package))),
         }
     }
@@ -83,12 +107,25 @@ impl Logbook {
     /// Adds a log file, and drops the step's oldest beyond those that are kept.
     pub fn enter(&self, file: &Path, stage: &str, version: &str, step: &str) -> io::Result<()> {
         fs::create_dir_all(&self.0)?;
-        let (old, step) = (self.entries()?, text::head(step, 64).replace(['/', '\0'], "-"));
+        let (old, step) = (
+            self.entries()?,
+            text::head(step, 64).replace(['/', '\0'], "-"),
+        );
         let number = old.last().map_or(1, |last| last.number + 1);
-        let entry = Entry { number, started: Timestamp::now(), stage: stage.into(), version: version.into(), step };
+        let entry = Entry {
+            number,
+            started: Timestamp::now(),
+            stage: stage.into(),
+            version: version.into(),
+            step,
+        };
         fs::hard_link(file, self.0.join(entry.file_name()))?;
-        let same = old.iter().filter(|it| (&it.stage, &it.step) == (&entry.stage, &entry.step));
-        same.rev().skip(KEPT - 1).try_for_each(|it| fs::remove_file(self.0.join(it.file_name())))
+        let same = old
+            .iter()
+            .filter(|it| (&it.stage, &it.step) == (&entry.stage, &entry.step));
+        same.rev()
+            .skip(KEPT - 1)
+            .try_for_each(|it| fs::remove_file(self.0.join(it.file_name())))
     }
 
     fn entries(&self) -> io::Result<Vec<Entry>> {
@@ -96,7 +133,10 @@ impl Logbook {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
             files => files?,
         };
-        let mut entries: Vec<_> = files.flatten().filter_map(|it| Entry::parse(it.file_name().to_str()?)).collect();
+        let mut entries: Vec<_> = files
+            .flatten()
+            .filter_map(|it| Entry::parse(it.file_name().to_str()?))
+            .collect();
         entries.sort();
         Ok(entries)
     }
@@ -115,26 +155,41 @@ impl Logbook {
             *place = (0, 0);
         }
         let first = place.0;
-        for entry in entries.into_iter().filter(|it| it.number >= first && stage.is_none_or(|name| name == it.stage)) {
+        for entry in entries
+            .into_iter()
+            .filter(|it| it.number >= first && stage.is_none_or(|name| name == it.stage))
+        {
             let mut file = match File::open(self.0.join(entry.file_name())) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
                 file => BufReader::new(file?),
             };
             if entry.number > place.0 {
                 *place = (entry.number, 0);
-                take(Line { entry: entry.clone(), end: 0, text: None })?;
+                take(Line {
+                    entry: entry.clone(),
+                    end: 0,
+                    text: None,
+                })?;
             }
             file.seek(SeekFrom::Start(place.1))?;
             loop {
                 let mut bytes = Vec::new();
-                let length = file.by_ref().take(LINE_BYTES).read_until(b'\n', &mut bytes)? as u64;
+                let length = file
+                    .by_ref()
+                    .take(LINE_BYTES)
+                    .read_until(b'\n', &mut bytes)? as u64;
                 // A package's steps run one at a time, so only its newest file can be in mid-line.
-                let unfinished = bytes.pop_if(|last| *last == b'\n').is_none() && length < LINE_BYTES;
+                let unfinished =
+                    bytes.pop_if(|last| *last == b'\n').is_none() && length < LINE_BYTES;
                 if length == 0 || (unfinished && entry.number == newest) {
                     break;
                 }
                 place.1 += length;
-                take(Line { entry: entry.clone(), end: place.1, text: Some(String::from_utf8_lossy(&bytes).into()) })?;
+                take(Line {
+                    entry: entry.clone(),
+                    end: place.1,
+                    text: Some(String::from_utf8_lossy(&bytes).into()),
+                })?;
             }
         }
         Ok(())
@@ -168,7 +223,8 @@ impl Query {
         let book = Logbook::of(&self.agent_log_root, &self.resource, &self.package)?;
         let (stage, mut place) = (self.stage.as_deref(), (self.entry, self.offset));
         let mut out = io::BufWriter::new(io::stdout().lock());
-        let print = |out: &mut dyn Write, line: Line| writeln!(out, "{}", serde_json::to_string(&line)?);
+        let print =
+            |out: &mut dyn Write, line: Line| writeln!(out, "{}", serde_json::to_string(&line)?);
         if let Some(tail) = self.tail {
             let mut last = VecDeque::new();
             book.read(stage, &mut place, |line| {
@@ -176,7 +232,8 @@ impl Query {
                 last.drain(..last.len().saturating_sub(tail));
                 Ok(())
             })?;
-            last.into_iter().try_for_each(|line| print(&mut out, line))?;
+            last.into_iter()
+                .try_for_each(|line| print(&mut out, line))?;
         }
         let (open, closed) = mpsc::channel::<()>();
         if self.follow {
@@ -228,13 +285,19 @@ mod tests {
         first.write_all(b"o\n").unwrap();
         assert_eq!(texts(&book, &mut place), ["two"]);
         (0..12).for_each(|number| drop(run("check", &format!("{number}\n"))));
-        assert_eq!(texts(&book, &mut (0, 0)), ["one", "two", "7", "8", "9", "10", "11"]);
+        assert_eq!(
+            texts(&book, &mut (0, 0)),
+            ["one", "two", "7", "8", "9", "10", "11"]
+        );
     }
 
     #[test]
     fn a_name_cannot_lead_out_of_the_logbooks() {
         for name in ["..", "a/b", "/etc", ""] {
-            assert!(Logbook::of(Path::new("/logs"), "r", name).is_err(), "{name}");
+            assert!(
+                Logbook::of(Path::new("/logs"), "r", name).is_err(),
+                "{name}"
+            );
         }
     }
 }

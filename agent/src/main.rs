@@ -24,12 +24,16 @@ struct Arguments {
 }
 
 fn main() -> anyhow::Result<()> {
-    if std::env::args_os().nth(1).is_some_and(|verb| verb == "logs") {
+    if std::env::args_os()
+        .nth(1)
+        .is_some_and(|verb| verb == "logs")
+    {
         return Ok(logbook::Query::parse_from(std::env::args_os().skip(1)).answer()?);
     }
     let arguments = Arguments::parse();
     let mut config = kube::Config::incluster_env().context("the agent runs only as a pod")?;
-    let runner = File::open(std::env::current_exe()?.with_file_name(host::RUNNER)).context(host::RUNNER)?;
+    let runner =
+        File::open(std::env::current_exe()?.with_file_name(host::RUNNER)).context(host::RUNNER)?;
 
     // The kubelet rotates the token in the pod's own file system, which we are about to leave. These two keep it
     // mounted and within reach.
@@ -43,15 +47,28 @@ fn main() -> anyhow::Result<()> {
     host::enter()?;
     let linked = logbook::link_reader();
 
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     let result = runtime.block_on(async {
         let service = nodewright_service::Service::start()?;
         service.serve(arguments.health_address, None).await?;
-        linked.inspect_err(|error| tracing::warn!(%error, "`kubectl nodewright package logs` will not work")).ok();
+        linked
+            .inspect_err(
+                |error| tracing::warn!(%error, "`kubectl nodewright package logs` will not work"),
+            )
+            .ok();
         let namespace = config.default_namespace.clone();
         let client = nodewright_service::client(config, nodewright_service::Persistence::Polite)?;
-        let link = Link { client, namespace, node: arguments.node };
-        let host = LinuxHost::new(arguments.host, format!("/proc/self/fd/{}", runner.as_raw_fd()).into());
+        let link = Link {
+            client,
+            namespace,
+            node: arguments.node,
+        };
+        let host = LinuxHost::new(
+            arguments.host,
+            format!("/proc/self/fd/{}", runner.as_raw_fd()).into(),
+        );
         service
             .stop
             .run_until_cancelled(engine::run(host, link, service.ready, service.watchdog))

@@ -50,11 +50,18 @@ impl Manifest {
     pub fn read(folder: &Path) -> anyhow::Result<Self> {
         let read = || {
             let mut bytes = Vec::new();
-            File::open(inside(folder, "config.json")?)?.take(SIZE_LIMIT + 1).read_to_end(&mut bytes)?;
-            ensure!(bytes.len() as u64 <= SIZE_LIMIT, "it is larger than {} MiB", SIZE_LIMIT >> 20);
+            File::open(inside(folder, "config.json")?)?
+                .take(SIZE_LIMIT + 1)
+                .read_to_end(&mut bytes)?;
+            ensure!(
+                bytes.len() as u64 <= SIZE_LIMIT,
+                "it is larger than {} MiB",
+                SIZE_LIMIT >> 20
+            );
             let manifest = Self::parse(&bytes)?;
             for step in manifest.all_steps() {
-                inside(folder, &format!("skyhook_dir/{}", step.path)).with_context(|| format!("step {}", step.name))?;
+                inside(folder, &format!("skyhook_dir/{}", step.path))
+                    .with_context(|| format!("step {}", step.name))?;
             }
             Ok(manifest)
         };
@@ -66,12 +73,20 @@ impl Manifest {
         let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
         ensure!(!malformed, "it is not saved as UTF-8");
         let manifest: Self = serde_json::from_str(&text)?;
-        ensure!(manifest.schema_version == "v1", "schema_version is {:?}, and must be \"v1\"", manifest.schema_version);
+        ensure!(
+            manifest.schema_version == "v1",
+            "schema_version is {:?}, and must be \"v1\"",
+            manifest.schema_version
+        );
         for mode in manifest.modes.keys() {
-            ensure!(MODES.contains(&mode.strip_suffix("-check").unwrap_or(mode)), "{mode:?} is not a mode");
+            ensure!(
+                MODES.contains(&mode.strip_suffix("-check").unwrap_or(mode)),
+                "{mode:?} is not a mode"
+            );
         }
         for mode in MODES {
-            let checked = manifest.steps(mode).is_empty() || !manifest.steps(&format!("{mode}-check")).is_empty();
+            let checked = manifest.steps(mode).is_empty()
+                || !manifest.steps(&format!("{mode}-check")).is_empty();
             ensure!(checked, "mode {mode} has steps, and so needs {mode}-check");
         }
         for step in manifest.all_steps() {
@@ -80,11 +95,23 @@ impl Manifest {
                 "step {} has on_host: false, but steps run only on the host",
                 step.name
             );
-            ensure!(is_relative(&step.path), "step {}: path {:?} is not inside skyhook_dir/", step.name, step.path);
+            ensure!(
+                is_relative(&step.path),
+                "step {}: path {:?} is not inside skyhook_dir/",
+                step.name,
+                step.path
+            );
         }
         // These become paths under the log folder and configmaps/.
-        for name in manifest.expected_config_files.iter().chain([&manifest.package_name, &manifest.package_version]) {
-            ensure!(is_relative(name), "{name:?} cannot be used as a file's name");
+        for name in manifest
+            .expected_config_files
+            .iter()
+            .chain([&manifest.package_name, &manifest.package_version])
+        {
+            ensure!(
+                is_relative(name),
+                "{name:?} cannot be used as a file's name"
+            );
         }
         Ok(manifest)
     }
@@ -101,13 +128,21 @@ impl Manifest {
 fn is_relative(path: &str) -> bool {
     !path.is_empty()
         && !path.contains('\0')
-        && Path::new(path).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+        && Path::new(path)
+            .components()
+            .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
 }
 
 /// The regular file that `path` leads to, if links do not take it out of `folder`.
 pub fn inside(folder: &Path, path: &str) -> anyhow::Result<std::path::PathBuf> {
-    let file = folder.join(path).canonicalize().with_context(|| format!("the package has no {path}"))?;
-    ensure!(file.starts_with(folder.canonicalize()?) && file.is_file(), "{path} is not a file inside the package");
+    let file = folder
+        .join(path)
+        .canonicalize()
+        .with_context(|| format!("the package has no {path}"))?;
+    ensure!(
+        file.starts_with(folder.canonicalize()?) && file.is_file(),
+        "{path} is not a file inside the package"
+    );
     Ok(file)
 }
 
@@ -127,21 +162,41 @@ mod tests {
     fn a_file_saved_on_windows_reads_like_a_clean_one() {
         let text = config(json!({"apply-check": [{"name": "a", "path": "a.sh"}]}));
         let text = format!("\u{feff}{}", text.replace('\n', "\r\n"));
-        for bytes in [text.encode_utf16().flat_map(u16::to_le_bytes).collect(), text.into_bytes()] {
-            assert_eq!(Manifest::parse(&bytes).unwrap().steps("apply-check")[0].returncodes, [0]);
+        for bytes in [
+            text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            text.into_bytes(),
+        ] {
+            assert_eq!(
+                Manifest::parse(&bytes).unwrap().steps("apply-check")[0].returncodes,
+                [0]
+            );
         }
     }
 
     #[test]
     fn a_refusal_names_its_cause() {
         for (modes, cause) in [
-            (json!({"apply": [{"name": "a", "path": "a.sh"}]}), "needs apply-check"),
+            (
+                json!({"apply": [{"name": "a", "path": "a.sh"}]}),
+                "needs apply-check",
+            ),
             (json!({"aply-check": []}), "not a mode"),
-            (json!({"apply-check": [{"name": "a", "path": "../a.sh"}]}), "not inside"),
-            (json!({"apply-check": [{"name": "a", "path": "/bin/sh"}]}), "not inside"),
-            (json!({"apply-check": [{"name": "a", "path": "a.sh", "on_host": false}]}), "on_host"),
+            (
+                json!({"apply-check": [{"name": "a", "path": "../a.sh"}]}),
+                "not inside",
+            ),
+            (
+                json!({"apply-check": [{"name": "a", "path": "/bin/sh"}]}),
+                "not inside",
+            ),
+            (
+                json!({"apply-check": [{"name": "a", "path": "a.sh", "on_host": false}]}),
+                "on_host",
+            ),
         ] {
-            let error = Manifest::parse(config(modes).as_bytes()).unwrap_err().to_string();
+            let error = Manifest::parse(config(modes).as_bytes())
+                .unwrap_err()
+                .to_string();
             assert!(error.contains(cause), "{error}");
         }
     }

@@ -39,20 +39,32 @@ pub fn apply(node: &NodeView, wanted: Wanted) -> NodeView {
     let held: BTreeSet<&Mark> = old.claims.values().flatten().chain(&wanted.adopt).collect();
     let claimed: BTreeSet<Mark> = ledger.claims.values().flatten().cloned().collect();
     let is_ours = |mark: &Mark| {
-        let taken_over = node.theirs.contains(mark) || (*mark == Mark::Cordon && node.keeps_cordon());
+        let taken_over =
+            node.theirs.contains(mark) || (*mark == Mark::Cordon && node.keeps_cordon());
         held.contains(mark) && !old.foreign.contains(mark) && !taken_over
     };
-    for mark in held.iter().filter(|mark| !claimed.contains(mark) && is_ours(mark)) {
+    for mark in held
+        .iter()
+        .filter(|mark| !claimed.contains(mark) && is_ours(mark))
+    {
         remove(&mut next, mark);
     }
     for taint in wanted.lift {
         remove(&mut next, &Mark::Taint(taint));
     }
 
-    let mut foreign: BTreeSet<Mark> = claimed.iter().filter(|mark| node.has(mark) && !is_ours(mark)).cloned().collect();
+    let mut foreign: BTreeSet<Mark> = claimed
+        .iter()
+        .filter(|mark| node.has(mark) && !is_ours(mark))
+        .cloned()
+        .collect();
     for (claim, marks) in &mut ledger.claims {
         // A mark that a person has removed is not put back for the claim that had it.
-        let had = |mark: &Mark| old.claims.get(claim).is_some_and(|marks| marks.contains(mark));
+        let had = |mark: &Mark| {
+            old.claims
+                .get(claim)
+                .is_some_and(|marks| marks.contains(mark))
+        };
         marks.retain(|mark| had(mark) || add(&mut next, mark));
     }
     for mark in wanted.hand_over {
@@ -65,7 +77,8 @@ pub fn apply(node: &NodeView, wanted: Wanted) -> NodeView {
 
     next.states = wanted.labels;
     if !wanted.finalizer {
-        next.finalizers.retain(|finalizer| finalizer != keys::FINALIZER);
+        next.finalizers
+            .retain(|finalizer| finalizer != keys::FINALIZER);
     } else if !node.has_our_finalizer() && !node.deleting {
         next.finalizers.push(keys::FINALIZER.into());
     }
@@ -82,7 +95,13 @@ fn add(node: &mut NodeView, mark: &Mark) -> bool {
         _ if node.has(mark) => {}
         Mark::Cordon => node.cordoned = true,
         Mark::Annotation(key) => drop(node.annotations.insert(key.clone(), "true".into())),
-        Mark::Taint(new) if node.taints().any(|it| it.key == new.key && it.effect == new.effect) => return false,
+        Mark::Taint(new)
+            if node
+                .taints()
+                .any(|it| it.key == new.key && it.effect == new.effect) =>
+        {
+            return false;
+        }
         Mark::Taint(new) => node.taints.push((new.clone(), None)),
     }
     true
@@ -103,8 +122,7 @@ pub fn patch(node: &NodeView, next: &NodeView, now: Timestamp) -> Value {
         annotations.insert(keys::CLAIMS.into(), protocol::encode(ledger).into());
     }
     let labels = changes(&node.states, &next.states);
-    let mut patch =
-        json!({"metadata": {"resourceVersion": node.version, "labels": labels, "annotations": annotations}});
+    let mut patch = json!({"metadata": {"resourceVersion": node.version, "labels": labels, "annotations": annotations}});
     if next.finalizers != node.finalizers {
         patch["metadata"]["finalizers"] = json!(next.finalizers);
     }
@@ -130,8 +148,13 @@ pub fn patch(node: &NodeView, next: &NodeView, now: Timestamp) -> Value {
 }
 
 fn changes(old: &BTreeMap<String, String>, new: &BTreeMap<String, String>) -> Map<String, Value> {
-    let changed = old.keys().chain(new.keys()).filter(|key| old.get(*key) != new.get(*key));
-    changed.map(|key| (key.clone(), json!(new.get(key)))).collect()
+    let changed = old
+        .keys()
+        .chain(new.keys())
+        .filter(|key| old.get(*key) != new.get(*key));
+    changed
+        .map(|key| (key.clone(), json!(new.get(key))))
+        .collect()
 }
 
 #[cfg(test)]
@@ -146,7 +169,13 @@ mod tests {
         let mut ledger = node.ledger().cloned().unwrap_or_default();
         ledger.claims.insert(claim, marks.iter().cloned().collect());
         ledger.claims.retain(|_, marks| !marks.is_empty());
-        apply(node, Wanted { ledger, ..Default::default() })
+        apply(
+            node,
+            Wanted {
+                ledger,
+                ..Default::default()
+            },
+        )
     }
 
     #[test]
@@ -161,16 +190,30 @@ mod tests {
     fn a_cordon_that_was_handed_over_outlives_the_claim_that_made_it() {
         let node = claim(&Node::default().into(), Claim::Disruption, &[Mark::Cordon]);
         let ledger = node.ledger().cloned().unwrap();
-        let node = apply(&node, Wanted { ledger, hand_over: [Mark::Cordon].into(), ..Default::default() });
+        let node = apply(
+            &node,
+            Wanted {
+                ledger,
+                hand_over: [Mark::Cordon].into(),
+                ..Default::default()
+            },
+        );
         assert!(claim(&node, Claim::Disruption, &[]).cordoned);
     }
 
     #[test]
     fn the_ledger_opens_as_it_was_written() {
-        let node = claim(&Node::default().into(), Claim::Quarantine("gpu/xid".into()), &[Mark::Cordon]);
+        let node = claim(
+            &Node::default().into(),
+            Claim::Quarantine("gpu/xid".into()),
+            &[Mark::Cordon],
+        );
         let node = claim(&node, Claim::HandOff, &Mark::shields());
         let ledger = node.ledger().unwrap();
-        assert_eq!(protocol::decode::<Ledger>(&protocol::encode(ledger)).as_ref(), Ok(ledger));
+        assert_eq!(
+            protocol::decode::<Ledger>(&protocol::encode(ledger)).as_ref(),
+            Ok(ledger)
+        );
     }
 
     proptest! {

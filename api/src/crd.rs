@@ -59,10 +59,19 @@ impl<'de> Deserialize<'de> for NodeWright {
             #[serde(default)]
             status: Value,
         }
-        let Stored { metadata, spec, status } = Stored::deserialize(deserializer)?;
+        let Stored {
+            metadata,
+            spec,
+            status,
+        } = Stored::deserialize(deserializer)?;
         let (spec, unreadable) = read_spec(spec).map_err(D::Error::custom)?;
         // A status that upstream's operator wrote need not fit ours, and is about to be replaced.
-        Ok(Self { metadata, spec, status: serde_json::from_value(status).ok(), unreadable })
+        Ok(Self {
+            metadata,
+            spec,
+            status: serde_json::from_value(status).ok(),
+            unreadable,
+        })
     }
 }
 
@@ -73,7 +82,9 @@ fn read_spec(mut fields: Map<String, Value>) -> serde_json::Result<(Spec, Option
     }
     let mut errors = Vec::new();
     for (name, value) in fields.clone() {
-        let Err(error) = serde_json::from_value::<Spec>(json!({&name: value})) else { continue };
+        let Err(error) = serde_json::from_value::<Spec>(json!({&name: value})) else {
+            continue;
+        };
         errors.push(format!("spec.{name}: {:.200}", error.to_string()));
         // In doubt, the gate stays shut.
         if name == "runtimeRequired" {
@@ -121,8 +132,16 @@ macro_rules! kind_in_both_groups {
     };
 }
 
-kind_in_both_groups!(NodeWright, ["NodeWright", "Skyhook"], ["nodewrights", "skyhooks"]);
-kind_in_both_groups!(DeploymentPolicy, ["DeploymentPolicy"; 2], ["deploymentpolicies"; 2]);
+kind_in_both_groups!(
+    NodeWright,
+    ["NodeWright", "Skyhook"],
+    ["nodewrights", "skyhooks"]
+);
+kind_in_both_groups!(
+    DeploymentPolicy,
+    ["DeploymentPolicy"; 2],
+    ["deploymentpolicies"; 2]
+);
 
 /// Every CustomResourceDefinition of the product.
 pub fn definitions() -> Vec<Value> {
@@ -140,20 +159,33 @@ pub fn definitions() -> Vec<Value> {
     Group::ALL
         .iter()
         .flat_map(|group| {
-            [definition::<NodeWright>(group, with_status.clone()), definition::<DeploymentPolicy>(group, json!({}))]
+            [
+                definition::<NodeWright>(group, with_status.clone()),
+                definition::<DeploymentPolicy>(group, json!({})),
+            ]
         })
         .collect()
 }
 
-fn definition<K: Resource<DynamicType = Group> + JsonSchema>(group: &Group, mut version: Value) -> Value {
+fn definition<K: Resource<DynamicType = Group> + JsonSchema>(
+    group: &Group,
+    mut version: Value,
+) -> Value {
     let settings = SchemaSettings::openapi3().with(|settings| {
         settings.inline_subschemas = true;
         settings.meta_schema = None;
     });
-    let schema = settings.with_transform(StructuralSchemaRewriter).into_generator().into_root_schema_for::<K>();
+    let schema = settings
+        .with_transform(StructuralSchemaRewriter)
+        .into_generator()
+        .into_root_schema_for::<K>();
     let mut schema = schema.to_value();
     drop_nulls(&mut schema);
-    for (key, value) in [("name", json!(VERSION)), ("served", json!(true)), ("storage", json!(true))] {
+    for (key, value) in [
+        ("name", json!(VERSION)),
+        ("served", json!(true)),
+        ("storage", json!(true)),
+    ] {
         version[key] = value;
     }
     version["schema"] = json!({"openAPIV3Schema": schema});
@@ -180,7 +212,10 @@ fn drop_nulls(schema: &mut Value) {
         Value::Object(fields) => {
             fields.retain(|key, value| key != "nullable" && !value.is_null());
             // Only Kubernetes' own integer formats pass without a warning.
-            if fields.get("format").is_some_and(|format| format == "uint32") {
+            if fields
+                .get("format")
+                .is_some_and(|format| format == "uint32")
+            {
                 fields.remove("format");
             }
             fields.values_mut().for_each(drop_nulls);

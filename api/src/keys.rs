@@ -26,7 +26,9 @@ pub const KARPENTER_DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 
 /// The value of a key that users set, under either prefix.
 pub fn user_value<'a>(map: &'a impl Lookup, name: &str) -> Option<&'a str> {
-    [PREFIX, LEGACY_PREFIX].iter().find_map(|prefix| map.lookup(&format!("{prefix}/{name}")))
+    [PREFIX, LEGACY_PREFIX]
+        .iter()
+        .find_map(|prefix| map.lookup(&format!("{prefix}/{name}")))
 }
 
 pub fn user_flag(map: &impl Lookup, name: &str) -> bool {
@@ -34,7 +36,8 @@ pub fn user_flag(map: &impl Lookup, name: &str) -> bool {
 }
 
 pub fn is_ours(key: &str) -> bool {
-    key.split_once('/').is_some_and(|(prefix, _)| prefix == PREFIX || prefix == LEGACY_PREFIX)
+    key.split_once('/')
+        .is_some_and(|(prefix, _)| prefix == PREFIX || prefix == LEGACY_PREFIX)
 }
 
 /// The node label with one resource's status.
@@ -43,5 +46,6 @@ pub fn status_label(resource: &str) -> String {
 }
 
 pub fn is_status_label(key: &str) -> bool {
-    key.strip_prefix(STATUS).is_some_and(|rest| rest.is_empty() || rest.starts_with('_'))
+    key.strip_prefix(STATUS)
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with('_'))
 }

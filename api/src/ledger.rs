@@ -87,7 +87,8 @@ pub enum Mark {
 impl Mark {
     /// What keeps autoscalers from removing a node that only looks idle.
     pub fn shields() -> [Self; 2] {
-        [keys::SCALE_DOWN_DISABLED, keys::KARPENTER_DO_NOT_DISRUPT].map(|key| Self::Annotation(key.into()))
+        [keys::SCALE_DOWN_DISABLED, keys::KARPENTER_DO_NOT_DISRUPT]
+            .map(|key| Self::Annotation(key.into()))
     }
 }
 

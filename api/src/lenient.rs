@@ -24,10 +24,14 @@ impl<'de, K: DeserializeOwned> Deserialize<'de> for Lenient<K> {
             namespace: field("namespace"),
             uid: field("uid"),
             resource_version: field("resourceVersion"),
-            owner_references: Deserialize::deserialize(&json["metadata"]["ownerReferences"]).unwrap_or_default(),
+            owner_references: Deserialize::deserialize(&json["metadata"]["ownerReferences"])
+                .unwrap_or_default(),
             ..ObjectMeta::default()
         };
-        Ok(Self { metadata, object: serde_json::from_value(json).map_err(|error| error.to_string()) })
+        Ok(Self {
+            metadata,
+            object: serde_json::from_value(json).map_err(|error| error.to_string()),
+        })
     }
 }
 

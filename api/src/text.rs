@@ -13,7 +13,10 @@ pub fn fit(name: &str, limit: usize) -> String {
         return name.to_owned();
     }
     let hash = short_hash(name);
-    format!("{}-{hash}", head(name, limit - hash.len() - 1).trim_end_matches(['.', '-']))
+    format!(
+        "{}-{hash}",
+        head(name, limit - hash.len() - 1).trim_end_matches(['.', '-'])
+    )
 }
 
 pub fn head(text: &str, bytes: usize) -> &str {
@@ -26,7 +29,11 @@ pub fn tail(text: &str, bytes: usize) -> &str {
 
 /// `a, b and 7 more`, given the first few of `total` names.
 pub fn list(names: impl IntoIterator<Item = impl AsRef<str>>, total: usize) -> String {
-    let shown: Vec<String> = names.into_iter().take(10).map(|name| name.as_ref().to_owned()).collect();
+    let shown: Vec<String> = names
+        .into_iter()
+        .take(10)
+        .map(|name| name.as_ref().to_owned())
+        .collect();
     match total.saturating_sub(shown.len()) {
         0 => shown.join(", "),
         more => format!("{} and {more} more", shown.join(", ")),
@@ -38,7 +45,12 @@ pub fn escape_in_json(json: &str, is_escaped: impl Fn(char) -> bool) -> String {
     let mut escaped = String::with_capacity(json.len());
     for character in json.chars() {
         if is_escaped(character) {
-            escaped.extend(character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
+            escaped.extend(
+                character
+                    .encode_utf16(&mut [0; 2])
+                    .iter()
+                    .map(|unit| format!("\\u{unit:04x}")),
+            );
         } else {
             escaped.push(character);
         }
@@ -68,7 +80,10 @@ mod tests {
     fn long_names_stay_legal_and_distinct() {
         let long = |end| format!("{}.{}{end}", "a".repeat(45), "b".repeat(200));
         let (one, two) = (fit(&long(1), 63), fit(&long(2), 63));
-        assert!(one.len() <= 63 && one != two && !one.contains(".-"), "{one} {two}");
+        assert!(
+            one.len() <= 63 && one != two && !one.contains(".-"),
+            "{one} {two}"
+        );
     }
 
     #[test]

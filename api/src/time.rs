@@ -31,7 +31,9 @@ impl GoDuration {
     /// Reads a duration that no schema has checked, such as a pod's annotation.
     pub fn parse(text: &str) -> Option<Self> {
         let sane = (1..=32).contains(&text.len())
-            && text.split(|c: char| !c.is_ascii_digit()).all(|n| n.len() <= LONGEST_NUMBER);
+            && text
+                .split(|c: char| !c.is_ascii_digit())
+                .all(|n| n.len() <= LONGEST_NUMBER);
         let duration: kube::core::Duration = sane.then(|| text.parse().ok())??;
         (!duration.is_negative()).then(|| duration.into())
     }
@@ -75,7 +77,9 @@ pub fn until(now: Timestamp, deadline: Timestamp) -> Duration {
 
 /// `first`, doubled for each earlier try, and at most `limit`.
 pub fn backoff(first: Duration, earlier_tries: u32, limit: Duration) -> Duration {
-    first.saturating_mul(2_u32.saturating_pow(earlier_tries)).min(limit)
+    first
+        .saturating_mul(2_u32.saturating_pow(earlier_tries))
+        .min(limit)
 }
 
 /// Kubernetes' types use another major version of the time library.
@@ -85,7 +89,9 @@ pub fn from_api(time: k8s_openapi::jiff::Timestamp) -> Timestamp {
 
 /// Reads a `Date` header.
 pub fn from_http(date: &str) -> Option<Timestamp> {
-    jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date).ok()
+    jiff::fmt::rfc2822::DateTimeParser::new()
+        .parse_timestamp(date)
+        .ok()
 }
 
 pub fn to_api(time: Timestamp) -> k8s_openapi::jiff::Timestamp {
@@ -102,7 +108,11 @@ mod tests {
     fn durations_survive_being_stored() {
         for text in ["0", "300ms", "1h30m", "1.5s", "999999999h"] {
             let duration = GoDuration::parse(text).unwrap();
-            assert_eq!(duration, serde_json::from_value(serde_json::to_value(duration).unwrap()).unwrap(), "{text}");
+            assert_eq!(
+                duration,
+                serde_json::from_value(serde_json::to_value(duration).unwrap()).unwrap(),
+                "{text}"
+            );
         }
     }
 

@@ -23,7 +23,9 @@ pub struct Inherited {
 
 /// The resource for which this annotation says that upstream has cordoned the node.
 pub fn cordoned_for<'a>(key: &'a str, value: &str) -> Option<&'a str> {
-    key.split_once("/cordon_").filter(|_| keys::is_ours(key) && value == "true").map(|(_, resource)| resource)
+    key.split_once("/cordon_")
+        .filter(|_| keys::is_ours(key) && value == "true")
+        .map(|(_, resource)| resource)
 }
 
 impl NodeView {
@@ -37,13 +39,27 @@ impl NodeView {
             state: String,
         }
         let json = keys::user_value(&self.annotations, &format!("nodeState_{resource}"))?;
-        let inherit =
-            |Entry { name, version, stage, state }| Inherited { name, version, stage, done: state == "complete" };
-        Some(serde_json::from_str::<BTreeMap<String, Entry>>(json).map(|all| all.into_values().map(inherit).collect()))
+        let inherit = |Entry {
+                           name,
+                           version,
+                           stage,
+                           state,
+                       }| Inherited {
+            name,
+            version,
+            stage,
+            done: state == "complete",
+        };
+        Some(
+            serde_json::from_str::<BTreeMap<String, Entry>>(json)
+                .map(|all| all.into_values().map(inherit).collect()),
+        )
     }
 
     /// The annotations by which upstream holds the cordon, each with its resource.
     pub fn upstream_cordons(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.annotations.iter().filter_map(|(key, value)| Some((key.as_str(), cordoned_for(key, value)?)))
+        self.annotations
+            .iter()
+            .filter_map(|(key, value)| Some((key.as_str(), cordoned_for(key, value)?)))
     }
 }

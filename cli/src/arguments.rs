@@ -195,7 +195,12 @@ pub struct Nodes {
 }
 
 impl From<Nodes> for Selection {
-    fn from(Nodes { patterns, mut selection }: Nodes) -> Self {
+    fn from(
+        Nodes {
+            patterns,
+            mut selection,
+        }: Nodes,
+    ) -> Self {
         selection.nodes.extend(patterns);
         selection
     }
@@ -223,7 +228,11 @@ pub struct Push {
     /// REGISTRY/REPOSITORY[:VERSION]. Default version: package_version in config.json
     pub image: String,
     /// The architectures that the package's files suit
-    #[arg(long, value_delimiter = ',', default_value = "amd64,arm64,ppc64le,s390x")]
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "amd64,arm64,ppc64le,s390x"
+    )]
     #[arg(value_parser = ["amd64", "arm64", "ppc64le", "s390x", "riscv64", "loong64", "arm", "386"])]
     pub arch: Vec<String>,
     /// The registry has no TLS
@@ -248,7 +257,9 @@ impl Verb {
         match self {
             Self::Status { .. } | Self::Plan { .. } => true,
             Self::Node(N::List(_) | N::Status(_)) | Self::Package(P::Status { .. }) => true,
-            Self::Package(P::Logs(_) | P::Init { .. } | P::Validate { .. }) => format == Format::Table,
+            Self::Package(P::Logs(_) | P::Init { .. } | P::Validate { .. }) => {
+                format == Format::Table
+            }
             _ => format != Format::Wide,
         }
     }

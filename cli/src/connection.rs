@@ -39,10 +39,15 @@ pub struct Connection {
 
 impl Options {
     pub async fn connect(&self) -> Result<Connection> {
-        let context = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        let context = KubeConfigOptions {
+            context: self.context.clone(),
+            ..KubeConfigOptions::default()
+        };
         let config = async {
             anyhow::Ok(match &self.kubeconfig {
-                Some(path) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &context).await?,
+                Some(path) => {
+                    Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &context).await?
+                }
                 None if self.context.is_some() => Config::from_kubeconfig(&context).await?,
                 None => Config::infer().await?,
             })
@@ -50,7 +55,10 @@ impl Options {
         let mut config = config.await.context("cannot use the kubeconfig")?;
         config.read_timeout = Some(SILENCE_DEADLINE);
         config.write_timeout = Some(SILENCE_DEADLINE);
-        Ok(Connection { client: config.try_into()?, options: self.clone() })
+        Ok(Connection {
+            client: config.try_into()?,
+            options: self.clone(),
+        })
     }
 }
 
@@ -69,8 +77,17 @@ impl Connection {
 
     /// The flags that lead kubectl to the same cluster.
     fn cluster_flags(&self) -> impl Iterator<Item = String> {
-        let file = self.options.kubeconfig.iter().map(|path| format!("--kubeconfig={}", path.display()));
-        file.chain(self.options.context.iter().map(|context| format!("--context={context}")))
+        let file = self
+            .options
+            .kubeconfig
+            .iter()
+            .map(|path| format!("--kubeconfig={}", path.display()));
+        file.chain(
+            self.options
+                .context
+                .iter()
+                .map(|context| format!("--context={context}")),
+        )
     }
 
     pub fn kubectl(&self) -> tokio::process::Command {
@@ -81,21 +98,35 @@ impl Connection {
 
     /// A kubectl command line to suggest, for the same cluster.
     pub fn suggest(&self, arguments: &str) -> String {
-        let elsewhere = arguments.starts_with("nodewright ") && self.namespace() != DEFAULT_NAMESPACE;
-        let flags = elsewhere.then(|| format!("--namespace={}", self.namespace())).into_iter();
+        let elsewhere =
+            arguments.starts_with("nodewright ") && self.namespace() != DEFAULT_NAMESPACE;
+        let flags = elsewhere
+            .then(|| format!("--namespace={}", self.namespace()))
+            .into_iter();
         let quoted = flags.chain(self.cluster_flags()).map(|flag| {
-            let plain = flag.chars().all(|c| c.is_alphanumeric() || "-_=./:@".contains(c));
-            if plain { format!(" {flag}") } else { format!(" '{}'", flag.replace('\'', r"'\''")) }
+            let plain = flag
+                .chars()
+                .all(|c| c.is_alphanumeric() || "-_=./:@".contains(c));
+            if plain {
+                format!(" {flag}")
+            } else {
+                format!(" '{}'", flag.replace('\'', r"'\''"))
+            }
         });
         format!("kubectl {arguments}{}", quoted.collect::<String>())
     }
 }
 
 /// The objects of a kind; none if the cluster does not have the kind.
-pub async fn list<K: Resource + Clone + DeserializeOwned + Debug>(api: Api<K>, params: ListParams) -> Result<Vec<K>> {
+pub async fn list<K: Resource + Clone + DeserializeOwned + Debug>(
+    api: Api<K>,
+    params: ListParams,
+) -> Result<Vec<K>> {
     match api.list(&params).await {
         Err(kube::Error::Api(status)) if status.code == 404 => Ok(Vec::new()),
-        list => Ok(list.with_context(|| format!("cannot list {}", api.resource_url()))?.items),
+        list => Ok(list
+            .with_context(|| format!("cannot list {}", api.resource_url()))?
+            .items),
     }
 }
 
@@ -104,5 +135,9 @@ pub async fn list_readable<K>(api: Api<Lenient<K>>, params: ListParams) -> Resul
 where
     K: Resource + Clone + DeserializeOwned + Debug,
 {
-    Ok(list(api, params).await?.into_iter().filter_map(|item| item.object.ok()).collect())
+    Ok(list(api, params)
+        .await?
+        .into_iter()
+        .filter_map(|item| item.object.ok())
+        .collect())
 }

@@ -52,30 +52,58 @@ impl PackageRow {
             state: package.state,
             attempts: package.attempts,
             since: package.since,
-            message: (package.running.as_ref().map(|step| format!("runs {}", step.name)))
-                .or(package.failure.as_ref().map(|failure| failure.message.clone()))
-                .or(package.drift.as_ref().map(|drift| format!("drifted: {}", drift.failure.message))),
+            message: (package
+                .running
+                .as_ref()
+                .map(|step| format!("runs {}", step.name)))
+            .or(package
+                .failure
+                .as_ref()
+                .map(|failure| failure.message.clone()))
+            .or(package
+                .drift
+                .as_ref()
+                .map(|drift| format!("drifted: {}", drift.failure.message))),
         }
     }
 
     /// The packages that the node's report has.
     pub fn installed(member: &Member, resource: &Resource) -> Vec<Self> {
-        let said = member.said().and_then(|report| report.resource(&resource.name, &resource.uid));
-        said.iter().flat_map(|it| &it.packages).map(|(key, it)| Self::new(member, resource, key, it)).collect()
+        let said = member
+            .said()
+            .and_then(|report| report.resource(&resource.name, &resource.uid));
+        said.iter()
+            .flat_map(|it| &it.packages)
+            .map(|(key, it)| Self::new(member, resource, key, it))
+            .collect()
     }
 
     /// With those that it has not heard of yet.
     pub fn all(cluster: &Cluster, member: &Member, resource: &Resource) -> Vec<Self> {
-        let said = member.said().and_then(|report| report.resource(&resource.name, &resource.uid));
+        let said = member
+            .said()
+            .and_then(|report| report.resource(&resource.name, &resource.uid));
         let mut rows = Self::installed(member, resource);
         for (key, spec) in &cluster.definitions.object(resource).spec.packages {
             if !spec.wants_uninstall() && said.is_none_or(|said| !said.packages.contains_key(key)) {
                 // A report that is too large leaves out what has not failed.
-                let target = said.filter(|said| Some(&said.goal.revision) == resource.target.as_ref());
+                let target =
+                    said.filter(|said| Some(&said.goal.revision) == resource.target.as_ref());
                 let done = target.is_some_and(|said| said.state() == State::Complete);
-                let state = if done { State::Complete } else { State::Waiting };
-                let unheard = PackageReport { version: spec.version.clone(), state, ..PackageReport::default() };
-                rows.push(Self { stage: None, ..Self::new(member, resource, key, &unheard) });
+                let state = if done {
+                    State::Complete
+                } else {
+                    State::Waiting
+                };
+                let unheard = PackageReport {
+                    version: spec.version.clone(),
+                    state,
+                    ..PackageReport::default()
+                };
+                rows.push(Self {
+                    stage: None,
+                    ..Self::new(member, resource, key, &unheard)
+                });
             }
         }
         rows.sort_by(|a, b| a.package.cmp(&b.package));
@@ -90,16 +118,32 @@ pub async fn nodes(connection: &Connection, selection: &Selection, format: Forma
     for member in selection.members(&cluster, Some(&resources))? {
         rows.extend(resources.iter().filter_map(|resource| {
             let verdict = assessment.verdict(member, resource)?;
-            let (node, since) = (member.node.name.clone(), cluster.since(member, resource, verdict));
+            let (node, since) = (
+                member.node.name.clone(),
+                cluster.since(member, resource, verdict),
+            );
             let (reason, message) = (verdict.reason.clone(), verdict.message.clone());
-            Some(NodeRow { node, resource: resource.name.clone(), status: verdict.state, reason, since, message })
+            Some(NodeRow {
+                node,
+                resource: resource.name.clone(),
+                status: verdict.state,
+                reason,
+                since,
+                message,
+            })
         }));
     }
     let cells = |it: &NodeRow| {
         let (state, age) = (it.status.as_str(), age(&cluster, it.since));
         [&it.node, &it.resource, state, &it.reason, &age, &it.message].map(String::from)
     };
-    show(&cluster, &rows, ["NODE", "RESOURCE", "STATUS", "REASON", "SINCE", "MESSAGE"], cells, format)
+    show(
+        &cluster,
+        &rows,
+        ["NODE", "RESOURCE", "STATUS", "REASON", "SINCE", "MESSAGE"],
+        cells,
+        format,
+    )
 }
 
 pub async fn packages(
@@ -110,18 +154,37 @@ pub async fn packages(
     format: Format,
 ) -> Result<()> {
     let cluster = Cluster::read(connection).await?;
-    let (resources, mut rows) = (selection.resources(&cluster.definitions, package)?, Vec::new());
+    let (resources, mut rows) = (
+        selection.resources(&cluster.definitions, package)?,
+        Vec::new(),
+    );
     for member in selection.members(&cluster, Some(&resources))? {
-        let selecting = resources.iter().filter(|resource| resource.selects(&member.node));
+        let selecting = resources
+            .iter()
+            .filter(|resource| resource.selects(&member.node));
         rows.extend(selecting.flat_map(|resource| PackageRow::all(&cluster, member, resource)));
     }
-    rows.retain(|row| package.is_none_or(|key| key == row.package) && (stage.is_none() || stage == row.stage));
+    rows.retain(|row| {
+        package.is_none_or(|key| key == row.package) && (stage.is_none() || stage == row.stage)
+    });
     let cells = |it: &PackageRow| {
         let (stage, age) = (it.stage.map_or("-", Stage::as_str), age(&cluster, it.since));
         let message = it.message.as_deref().unwrap_or_default();
-        [&it.node, &it.resource, &it.package, &it.version, stage, it.state.as_str(), &age, message].map(String::from)
+        [
+            &it.node,
+            &it.resource,
+            &it.package,
+            &it.version,
+            stage,
+            it.state.as_str(),
+            &age,
+            message,
+        ]
+        .map(String::from)
     };
-    let header = ["NODE", "RESOURCE", "PACKAGE", "VERSION", "STAGE", "STATE", "SINCE", "MESSAGE"];
+    let header = [
+        "NODE", "RESOURCE", "PACKAGE", "VERSION", "STAGE", "STATE", "SINCE", "MESSAGE",
+    ];
     show(&cluster, &rows, header, cells, format)
 }
 
@@ -144,7 +207,12 @@ fn show<T: Serialize, const N: usize>(
     }
     format.show(&rows, |page| {
         let columns = N - usize::from(!page.wide);
-        let lines = [header.map(String::from)].into_iter().chain(rows.iter().map(cells));
-        page.table(0, lines.map(|line| line.into_iter().take(columns).collect()));
+        let lines = [header.map(String::from)]
+            .into_iter()
+            .chain(rows.iter().map(cells));
+        page.table(
+            0,
+            lines.map(|line| line.into_iter().take(columns).collect()),
+        );
     })
 }

@@ -47,8 +47,13 @@ impl Exit {
 
 #[tokio::main]
 async fn main() {
-    #[allow(deprecated, reason = "ring is the provider that builds with no toolchain beyond cc")]
-    rustls::crypto::ring::default_provider().install_default().ok();
+    #[allow(
+        deprecated,
+        reason = "ring is the provider that builds with no toolchain beyond cc"
+    )]
+    rustls::crypto::ring::default_provider()
+        .install_default()
+        .ok();
     let outcome = match std::env::args_os().nth(1) {
         Some(verb) if verb == completion::VERB => completion::run().await.map(|()| Exit::Done),
         _ => run(Arguments::parse()).await,
@@ -68,44 +73,93 @@ async fn main() {
     });
 }
 
-async fn run(Arguments { verb, connection, flags }: Arguments) -> Result<Exit> {
+async fn run(
+    Arguments {
+        verb,
+        connection,
+        flags,
+    }: Arguments,
+) -> Result<Exit> {
     if !verb.prints(flags.output) {
-        let message = format!("this command has no --output {}", format!("{:?}", flags.output).to_lowercase());
-        Arguments::command().error(clap::error::ErrorKind::ArgumentConflict, message).exit();
+        let message = format!(
+            "this command has no --output {}",
+            format!("{:?}", flags.output).to_lowercase()
+        );
+        Arguments::command()
+            .error(clap::error::ErrorKind::ArgumentConflict, message)
+            .exit();
     }
     let (api, format) = (async || connection.connect().await, flags.output);
     match verb {
-        Verb::Status { name, watch } => return status::run(&api().await?, name.as_deref(), watch, format).await,
+        Verb::Status { name, watch } => {
+            return status::run(&api().await?, name.as_deref(), watch, format).await;
+        }
         Verb::Why { node } => return why::run(&api().await?, &node, format).await,
         Verb::Cleanup { force } => return cleanup::run(&api().await?, force, flags).await,
         Verb::Plan { files } => plan::run(&api().await?, &files, format).await,
-        Verb::Pause { resource } => resources::switch(&api().await?, &resource, "pause", true, flags).await,
-        Verb::Resume { resource } => resources::switch(&api().await?, &resource, "pause", false, flags).await,
-        Verb::Disable { resource } => resources::switch(&api().await?, &resource, "disable", true, flags).await,
-        Verb::Enable { resource } => resources::switch(&api().await?, &resource, "disable", false, flags).await,
-        Verb::Abandon { resource } => resources::abandon(&api().await?, &resource, flags).await,
-        Verb::Reset { resource, package, skip_batch_reset } => {
-            let selection = arguments::Selection { resource: Some(resource), nodes: Vec::new() };
-            rerun::run(&api().await?, &selection, package.as_deref(), !skip_batch_reset, flags).await
+        Verb::Pause { resource } => {
+            resources::switch(&api().await?, &resource, "pause", true, flags).await
         }
-        Verb::DeploymentPolicy(PolicyVerb::Reset { name }) => resources::reset(&api().await?, &name, flags).await,
+        Verb::Resume { resource } => {
+            resources::switch(&api().await?, &resource, "pause", false, flags).await
+        }
+        Verb::Disable { resource } => {
+            resources::switch(&api().await?, &resource, "disable", true, flags).await
+        }
+        Verb::Enable { resource } => {
+            resources::switch(&api().await?, &resource, "disable", false, flags).await
+        }
+        Verb::Abandon { resource } => resources::abandon(&api().await?, &resource, flags).await,
+        Verb::Reset {
+            resource,
+            package,
+            skip_batch_reset,
+        } => {
+            let selection = arguments::Selection {
+                resource: Some(resource),
+                nodes: Vec::new(),
+            };
+            rerun::run(
+                &api().await?,
+                &selection,
+                package.as_deref(),
+                !skip_batch_reset,
+                flags,
+            )
+            .await
+        }
+        Verb::DeploymentPolicy(PolicyVerb::Reset { name }) => {
+            resources::reset(&api().await?, &name, flags).await
+        }
         Verb::Node(verb) => match verb {
             NodeVerb::List(nodes) => listing::nodes(&api().await?, &nodes.into(), format).await,
-            NodeVerb::Status(nodes) => listing::packages(&api().await?, &nodes.into(), None, None, format).await,
-            NodeVerb::Reset(nodes) => rerun::run(&api().await?, &nodes.named()?, None, false, flags).await,
-            NodeVerb::Ignore(nodes) => nodes::ignore(&api().await?, &nodes.named()?, true, flags).await,
-            NodeVerb::Unignore(nodes) => nodes::ignore(&api().await?, &nodes.named()?, false, flags).await,
+            NodeVerb::Status(nodes) => {
+                listing::packages(&api().await?, &nodes.into(), None, None, format).await
+            }
+            NodeVerb::Reset(nodes) => {
+                rerun::run(&api().await?, &nodes.named()?, None, false, flags).await
+            }
+            NodeVerb::Ignore(nodes) => {
+                nodes::ignore(&api().await?, &nodes.named()?, true, flags).await
+            }
+            NodeVerb::Unignore(nodes) => {
+                nodes::ignore(&api().await?, &nodes.named()?, false, flags).await
+            }
             NodeVerb::Release { nodes } => nodes::release(&api().await?, &nodes, flags).await,
             NodeVerb::Retire { nodes } => nodes::retire(&api().await?, &nodes, flags).await,
         },
         Verb::Package(verb) => match verb {
-            PackageVerb::Status { package, selection, stage } => {
-                listing::packages(&api().await?, &selection, Some(&package), stage, format).await
+            PackageVerb::Status {
+                package,
+                selection,
+                stage,
+            } => listing::packages(&api().await?, &selection, Some(&package), stage, format).await,
+            PackageVerb::Rerun {
+                package, selection, ..
+            } => rerun::run(&api().await?, &selection, Some(&package), false, flags).await,
+            PackageVerb::Cancel { package, selection } => {
+                cancel::run(&api().await?, &selection, &package, flags).await
             }
-            PackageVerb::Rerun { package, selection, .. } => {
-                rerun::run(&api().await?, &selection, Some(&package), false, flags).await
-            }
-            PackageVerb::Cancel { package, selection } => cancel::run(&api().await?, &selection, &package, flags).await,
             PackageVerb::Logs(logs) => package::logs::run(&api().await?, &logs).await,
             PackageVerb::Init { folder, name } => package::init::run(&folder, name, flags.dry_run),
             PackageVerb::Validate { folder } => package::validate::run(&folder),

@@ -28,8 +28,15 @@ impl Format {
         matches!(self, Self::Table | Self::Wide)
     }
 
-    pub fn render(self, value: &impl Serialize, for_people: impl FnOnce(&mut Page)) -> Result<Page> {
-        let mut page = Page { text: String::new(), wide: self == Self::Wide };
+    pub fn render(
+        self,
+        value: &impl Serialize,
+        for_people: impl FnOnce(&mut Page),
+    ) -> Result<Page> {
+        let mut page = Page {
+            text: String::new(),
+            wide: self == Self::Wide,
+        };
         match self {
             Self::Table | Self::Wide => for_people(&mut page),
             Self::Json => page.text = escaped(&serde_json::to_string_pretty(value)?) + "\n",
@@ -61,7 +68,9 @@ impl Page {
 
     /// Every line of `text` is indented.
     pub fn put(&mut self, indent: usize, style: Style, text: impl Display) {
-        text.to_string().split('\n').for_each(|line| self.pieces(&[(PLAIN, &" ".repeat(indent)), (style, line)]));
+        text.to_string()
+            .split('\n')
+            .for_each(|line| self.pieces(&[(PLAIN, &" ".repeat(indent)), (style, line)]));
     }
 
     pub fn line(&mut self, text: impl Display) {
@@ -81,14 +90,27 @@ impl Page {
     /// Aligned columns, each cell cut to its first line. A cell that is a state has its colour.
     pub fn table(&mut self, indent: usize, rows: impl IntoIterator<Item = Vec<String>>) {
         let first_line = |cell: &String| clean(cell.lines().next().unwrap_or_default());
-        let rows: Vec<Vec<String>> = rows.into_iter().map(|row| row.iter().map(first_line).collect()).collect();
-        let width = |column: usize| rows.iter().filter_map(|row| Some(row.get(column)?.chars().count())).max();
+        let rows: Vec<Vec<String>> = rows
+            .into_iter()
+            .map(|row| row.iter().map(first_line).collect())
+            .collect();
+        let width = |column: usize| {
+            rows.iter()
+                .filter_map(|row| Some(row.get(column)?.chars().count()))
+                .max()
+        };
         let widths: Vec<usize> = (0..).map_while(width).collect();
         for row in &rows {
             let mut line = " ".repeat(indent);
             for (cell, width) in row.iter().zip(&widths) {
-                let style = State::ALL.into_iter().find(|state| state.as_str() == cell).map_or(PLAIN, colour);
-                line += &format!("{style}{cell}{style:#}{}", " ".repeat(width + 3 - cell.chars().count()));
+                let style = State::ALL
+                    .into_iter()
+                    .find(|state| state.as_str() == cell)
+                    .map_or(PLAIN, colour);
+                line += &format!(
+                    "{style}{cell}{style:#}{}",
+                    " ".repeat(width + 3 - cell.chars().count())
+                );
             }
             self.text += line.trim_end();
             self.text.push('\n');
@@ -97,7 +119,11 @@ impl Page {
 
     /// All of them when the output is wide, and otherwise the first few.
     pub fn names(&self, names: &[String]) -> String {
-        if self.wide { names.join(", ") } else { nodewright_api::text::list(names, names.len()) }
+        if self.wide {
+            names.join(", ")
+        } else {
+            nodewright_api::text::list(names, names.len())
+        }
     }
 
     pub fn print(&self) -> Result<()> {
@@ -123,23 +149,28 @@ pub fn colour(state: State) -> Style {
 
 /// Control characters, and those that turn the direction of text around.
 fn is_unsafe(c: char) -> bool {
-    (c.is_control() && c != '\n' && c != '\t') || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    (c.is_control() && c != '\n' && c != '\t')
+        || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 fn clean(text: &str) -> String {
-    anstream::adapter::strip_str(text).flat_map(str::chars).filter(|c| !is_unsafe(*c)).collect()
+    anstream::adapter::strip_str(text)
+        .flat_map(str::chars)
+        .filter(|c| !is_unsafe(*c))
+        .collect()
 }
 
 /// JSON itself escapes only the first 32 characters.
 fn escaped(json: &str) -> String {
-    json.chars().fold(String::with_capacity(json.len()), |mut text, c| {
-        if is_unsafe(c) {
-            text += &format!("\\u{:04x}", u32::from(c))
-        } else {
-            text.push(c)
-        }
-        text
-    })
+    json.chars()
+        .fold(String::with_capacity(json.len()), |mut text, c| {
+            if is_unsafe(c) {
+                text += &format!("\\u{:04x}", u32::from(c))
+            } else {
+                text.push(c)
+            }
+            text
+        })
 }
 
 /// A line on standard error.
@@ -158,7 +189,12 @@ pub fn explain(error: &anyhow::Error) -> String {
             break;
         }
         let text = cause.to_string();
-        causes.extend(causes.last().is_none_or(|last| !last.contains(&text)).then_some(text));
+        causes.extend(
+            causes
+                .last()
+                .is_none_or(|last| !last.contains(&text))
+                .then_some(text),
+        );
     }
     causes.join(": ")
 }
@@ -191,8 +227,14 @@ mod tests {
     fn json_and_yaml_keep_the_text_and_escape_it() {
         for format in [Format::Json, Format::Yaml] {
             let text = format.render(&[HOSTILE], |_| {}).unwrap().text;
-            assert!(!text.chars().any(|c| c.is_control() && c != '\n'), "{text:?}");
-            assert_eq!(serde_saphyr::from_str::<Vec<String>>(&text).unwrap(), [HOSTILE]);
+            assert!(
+                !text.chars().any(|c| c.is_control() && c != '\n'),
+                "{text:?}"
+            );
+            assert_eq!(
+                serde_saphyr::from_str::<Vec<String>>(&text).unwrap(),
+                [HOSTILE]
+            );
         }
     }
 }

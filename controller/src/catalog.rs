@@ -36,13 +36,24 @@ pub struct Catalog {
 pub type Versions = BTreeMap<ResourceUid, (i64, bool, bool)>;
 
 pub fn version(meta: &ObjectMeta) -> (ResourceUid, (i64, bool, bool)) {
-    let flag = |name: &str| meta.annotations.as_ref().is_some_and(|annotations| keys::user_flag(annotations, name));
-    (meta.uid.clone().unwrap_or_default().into(), (meta.generation.unwrap_or(0), flag("pause"), flag("disable")))
+    let flag = |name: &str| {
+        meta.annotations
+            .as_ref()
+            .is_some_and(|annotations| keys::user_flag(annotations, name))
+    };
+    (
+        meta.uid.clone().unwrap_or_default().into(),
+        (meta.generation.unwrap_or(0), flag("pause"), flag("disable")),
+    )
 }
 
 /// A Skyhook stays shadowed after its NodeWright has gone; its status remembers.
 pub fn is_shadowed(group: Group, object: &NodeWright, all: &Objects) -> bool {
-    let marked = object.status.iter().flat_map(|status| &status.conditions).any(|it| it.type_ == SHADOWED);
+    let marked = object
+        .status
+        .iter()
+        .flat_map(|status| &status.conditions)
+        .any(|it| it.type_ == SHADOWED);
     group == Group::Skyhook && (marked || all.contains_key(&(Group::NodeWright, object.name_any())))
 }
 
@@ -56,13 +67,22 @@ impl Catalog {
                 continue;
             }
             let mut resource = Resource::new(*group, object);
-            let skyhook = objects.get(&(Group::Skyhook, name.clone())).filter(|_| *group == Group::NodeWright);
-            resource.succeeds = skyhook.and_then(|skyhook| skyhook.uid()).map(ResourceUid::from);
-            let policy = resource.spec.policy_name().map(|name| (*group, name.to_owned()));
+            let skyhook = objects
+                .get(&(Group::Skyhook, name.clone()))
+                .filter(|_| *group == Group::NodeWright);
+            resource.succeeds = skyhook
+                .and_then(|skyhook| skyhook.uid())
+                .map(ResourceUid::from);
+            let policy = resource
+                .spec
+                .policy_name()
+                .map(|name| (*group, name.to_owned()));
             resource.policy = policy.and_then(|key| Some(policies.get(&key)?.spec.clone()));
             catalog.resources.push(resource);
         }
-        catalog.resources.sort_by(|a, b| (a.spec.priority, &a.name).cmp(&(b.spec.priority, &b.name)));
+        catalog
+            .resources
+            .sort_by(|a, b| (a.spec.priority, &a.name).cmp(&(b.spec.priority, &b.name)));
         catalog
     }
 
@@ -71,7 +91,9 @@ impl Catalog {
     }
 
     pub fn of(&self, purpose: &Purpose) -> Option<&Resource> {
-        self.resources.iter().find(|resource| purpose.is_for(&resource.uid))
+        self.resources
+            .iter()
+            .find(|resource| purpose.is_for(&resource.uid))
     }
 }
 
@@ -139,12 +161,27 @@ pub struct Summary {
 impl Summary {
     pub fn of(revision: &Revision, generation: i64) -> Self {
         let mut specs = revision.packages.values().map(|pinned| &pinned.spec);
-        let interrupts = specs.any(|spec| spec.interrupt.is_some() || !spec.config_interrupts.is_empty());
-        let interrupting =
-            revision.packages.iter().filter(|(_, it)| it.spec.interrupt.is_some() && !it.spec.wants_uninstall());
-        let interrupting = interrupting.map(|(key, it)| (key.clone(), it.spec.version.clone())).collect();
-        let versions = revision.packages.iter().map(|(key, it)| (key.clone(), it.spec.version.clone())).collect();
-        Self { generation, versions, interrupts, interrupting, values: revision.value_refs() }
+        let interrupts =
+            specs.any(|spec| spec.interrupt.is_some() || !spec.config_interrupts.is_empty());
+        let interrupting = revision
+            .packages
+            .iter()
+            .filter(|(_, it)| it.spec.interrupt.is_some() && !it.spec.wants_uninstall());
+        let interrupting = interrupting
+            .map(|(key, it)| (key.clone(), it.spec.version.clone()))
+            .collect();
+        let versions = revision
+            .packages
+            .iter()
+            .map(|(key, it)| (key.clone(), it.spec.version.clone()))
+            .collect();
+        Self {
+            generation,
+            versions,
+            interrupts,
+            interrupting,
+            values: revision.value_refs(),
+        }
     }
 }
 
@@ -159,13 +196,22 @@ impl Resource {
             uid,
             group,
             generation,
-            created: object.metadata.creation_timestamp.as_ref().map(|at| time::from_api(at.0)).unwrap_or_default(),
-            spec: Spec { packages: BTreeMap::new(), ..object.spec.clone() },
+            created: object
+                .metadata
+                .creation_timestamp
+                .as_ref()
+                .map(|at| time::from_api(at.0))
+                .unwrap_or_default(),
+            spec: Spec {
+                packages: BTreeMap::new(),
+                ..object.spec.clone()
+            },
             paused,
             disabled,
             deleting: object.metadata.deletion_timestamp.is_some(),
             succeeds: None,
-            reset: keys::user_value(object.annotations(), "reset-batches").map(|id| text::fit(id, 128)),
+            reset: keys::user_value(object.annotations(), "reset-batches")
+                .map(|id| text::fit(id, 128)),
             mistakes: requests::mistaken_on_resource(object.annotations()),
             policy: None,
             target: None,
@@ -186,21 +232,30 @@ impl Resource {
             .filter(|(id, _)| id.belongs_to(&self.uid))
             .filter_map(|(id, it)| Some((id, (it.revision, Revision::read(it).ok()?))))
             .collect();
-        self.revisions =
-            stored.iter().map(|(id, (generation, content))| (id.clone(), Summary::of(content, *generation))).collect();
+        self.revisions = stored
+            .iter()
+            .map(|(id, (generation, content))| (id.clone(), Summary::of(content, *generation)))
+            .collect();
         let latest = self.latest().cloned();
         if self.is_unreadable() {
             // Its uninstall needs only what the hosts remember.
             self.target = latest.filter(|_| self.deleting);
             return None;
         }
-        Revision::new(packages, self.generation, latest.as_ref().map(|id| &stored[id].1))
-            .map_err(|invalid| (self.target, self.problem) = (latest, Some(Problem::Invalid(invalid))))
-            .ok()
+        Revision::new(
+            packages,
+            self.generation,
+            latest.as_ref().map(|id| &stored[id].1),
+        )
+        .map_err(|invalid| (self.target, self.problem) = (latest, Some(Problem::Invalid(invalid))))
+        .ok()
     }
 
     fn latest(&self) -> Option<&RevisionId> {
-        self.revisions.iter().max_by_key(|(_, it)| it.generation).map(|(id, _)| id)
+        self.revisions
+            .iter()
+            .max_by_key(|(_, it)| it.generation)
+            .map(|(id, _)| id)
     }
 
     /// Whether this revision has yet to be stored as the latest.
@@ -211,15 +266,18 @@ impl Resource {
     pub fn aim_at(&mut self, revision: &Revision) {
         let id = revision.id(&self.uid);
         if self.must_store(&id) || !self.revisions.contains_key(&id) {
-            self.revisions.insert(id.clone(), Summary::of(revision, self.generation));
+            self.revisions
+                .insert(id.clone(), Summary::of(revision, self.generation));
         }
         self.target = Some(id);
     }
 
     /// Selecting a node changes its status labels. So those only let a node in, and never take it out again.
     pub fn selects(&self, node: &NodeView) -> bool {
-        let counts =
-            |key: &str| !keys::is_status_label(key) || !node.states.contains_key(&keys::status_label(&self.name));
+        let counts = |key: &str| {
+            !keys::is_status_label(key)
+                || !node.states.contains_key(&keys::status_label(&self.name))
+        };
         node.is_selectable() && self.spec.node_selectors.matches_on(node, counts)
     }
 
@@ -244,20 +302,38 @@ impl Resource {
 
     pub fn matches(&self, node: &NodeView) -> Matches {
         let compartments = (0..).zip(self.policy.iter().flat_map(|policy| &policy.compartments));
-        compartments.filter(|(_, it)| it.selector.matches(node)).map(|(index, _)| index).collect()
+        compartments
+            .filter(|(_, it)| it.selector.matches(node))
+            .map(|(index, _)| index)
+            .collect()
     }
 
     /// A compartment's name and pace; without an index, the default one's.
     pub fn compartment(&self, index: Option<u8>) -> (&str, Pace) {
         let Some(policy) = &self.policy else {
-            return (DEFAULT_COMPARTMENT, Pace { budget: self.spec.interruption_budget, strategy: None });
+            return (
+                DEFAULT_COMPARTMENT,
+                Pace {
+                    budget: self.spec.interruption_budget,
+                    strategy: None,
+                },
+            );
         };
         let compartment = index.and_then(|index| policy.compartments.get(usize::from(index)));
-        compartment.map_or((DEFAULT_COMPARTMENT, policy.default), |it| (&it.name, it.pace))
+        compartment.map_or((DEFAULT_COMPARTMENT, policy.default), |it| {
+            (&it.name, it.pace)
+        })
     }
 
     pub fn resets_batches(&self) -> bool {
-        let of_policy = self.policy.as_ref().and_then(|policy| policy.reset_batch_state_on_completion);
-        self.spec.deployment_policy_options.reset_batch_state_on_completion.or(of_policy).unwrap_or(true)
+        let of_policy = self
+            .policy
+            .as_ref()
+            .and_then(|policy| policy.reset_batch_state_on_completion);
+        self.spec
+            .deployment_policy_options
+            .reset_batch_state_on_completion
+            .or(of_policy)
+            .unwrap_or(true)
     }
 }

@@ -46,18 +46,36 @@ pub enum Kind {
 impl PodView {
     /// `None` for a pod that has finished. `home` is our own namespace.
     pub fn new(pod: Pod, home: &str) -> Option<Self> {
-        let (meta, spec, status) = (pod.metadata, pod.spec.unwrap_or_default(), pod.status.unwrap_or_default());
+        let (meta, spec, status) = (
+            pod.metadata,
+            pod.spec.unwrap_or_default(),
+            pod.status.unwrap_or_default(),
+        );
         // An evicted pod reaches its last phase while its volumes are still mounted. The kubelet sets the grace period
         // to zero when it has finished with the pod; only a finalizer keeps the object after that.
-        let tearing_down = meta.deletion_grace_period_seconds.is_some_and(|seconds| seconds > 0);
+        let tearing_down = meta
+            .deletion_grace_period_seconds
+            .is_some_and(|seconds| seconds > 0);
         if matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")) && !tearing_down {
             return None;
         }
-        let (labels, annotations) = (meta.labels.unwrap_or_default(), meta.annotations.unwrap_or_default());
+        let (labels, annotations) = (
+            meta.labels.unwrap_or_default(),
+            meta.annotations.unwrap_or_default(),
+        );
         let namespace = meta.namespace.unwrap_or_default();
-        let label = |name: &str| labels.get(&format!("app.kubernetes.io/{name}")).map(String::as_str);
-        let component = label("component").filter(|_| namespace == home && label("name") == Some("nodewright"));
-        let owner = meta.owner_references.iter().flatten().find(|owner| owner.controller == Some(true));
+        let label = |name: &str| {
+            labels
+                .get(&format!("app.kubernetes.io/{name}"))
+                .map(String::as_str)
+        };
+        let component =
+            label("component").filter(|_| namespace == home && label("name") == Some("nodewright"));
+        let owner = meta
+            .owner_references
+            .iter()
+            .flatten()
+            .find(|owner| owner.controller == Some(true));
         let kind = match (component, owner) {
             _ if annotations.contains_key("kubernetes.io/config.mirror") => Kind::Mirror,
             (Some("agent"), _) => Kind::OurAgent,
@@ -70,18 +88,36 @@ impl PodView {
         let started = status.start_time.map(|started| time::from_api(started.0));
         let shields = [
             keys::user_value(&annotations, "do-not-disrupt"),
-            annotations.get(keys::KARPENTER_DO_NOT_DISRUPT).map(String::as_str),
+            annotations
+                .get(keys::KARPENTER_DO_NOT_DISRUPT)
+                .map(String::as_str),
         ];
-        let shielded_until = shields.into_iter().flatten().filter_map(|value| match value {
-            "true" => Some(Timestamp::MAX),
-            _ => GoDuration::parse(value)
-                .map(|duration| started.map_or(Timestamp::MAX, |at| time::after(at, duration.0))),
-        });
-        let signal =
-            keys::user_value(&annotations, "disruption-signal").map(|name| nodewright_api::text::head(name, 16));
-        let signals = status.container_statuses.iter().flatten().filter_map(|container| {
-            Some((container.container_id.as_ref()?.split_once("://")?.1.to_owned(), signal?.to_owned()))
-        });
+        let shielded_until = shields
+            .into_iter()
+            .flatten()
+            .filter_map(|value| match value {
+                "true" => Some(Timestamp::MAX),
+                _ => GoDuration::parse(value).map(|duration| {
+                    started.map_or(Timestamp::MAX, |at| time::after(at, duration.0))
+                }),
+            });
+        let signal = keys::user_value(&annotations, "disruption-signal")
+            .map(|name| nodewright_api::text::head(name, 16));
+        let signals = status
+            .container_statuses
+            .iter()
+            .flatten()
+            .filter_map(|container| {
+                Some((
+                    container
+                        .container_id
+                        .as_ref()?
+                        .split_once("://")?
+                        .1
+                        .to_owned(),
+                    signal?.to_owned(),
+                ))
+            });
         let tolerations = spec.tolerations.into_iter().flatten().map(|it| Toleration {
             key: it.key.unwrap_or_default(),
             operator: it.operator.unwrap_or_default(),
@@ -93,10 +129,17 @@ impl PodView {
             name: meta.name.unwrap_or_default(),
             uid: meta.uid.unwrap_or_default(),
             version: meta.resource_version.unwrap_or_default(),
-            created: meta.creation_timestamp.map(|created| time::from_api(created.0)).unwrap_or_default(),
+            created: meta
+                .creation_timestamp
+                .map(|created| time::from_api(created.0))
+                .unwrap_or_default(),
             kind,
             terminating: meta.deletion_timestamp.is_some(),
-            has_empty_dir: spec.volumes.iter().flatten().any(|volume| volume.empty_dir.is_some()),
+            has_empty_dir: spec
+                .volumes
+                .iter()
+                .flatten()
+                .any(|volume| volume.empty_dir.is_some()),
             tolerations: tolerations.collect(),
             shielded_until: shielded_until.max(),
             told: annotations.contains_key(keys::DISRUPTION_AT),
@@ -108,7 +151,9 @@ impl PodView {
     }
 
     pub fn tolerates(&self, taint: &Taint) -> bool {
-        self.tolerations.iter().any(|toleration| toleration.tolerates(taint))
+        self.tolerations
+            .iter()
+            .any(|toleration| toleration.tolerates(taint))
     }
 
     /// Whether it would come straight back to an isolated node.
@@ -121,7 +166,9 @@ impl PodView {
 
     pub fn is_protected(&self, selectors: &[&Selector], now: Timestamp) -> bool {
         self.shielded_until.is_some_and(|until| now < until)
-            || selectors.iter().any(|selector| !selector.is_empty() && selector.matches(&self.labels))
+            || selectors
+                .iter()
+                .any(|selector| !selector.is_empty() && selector.matches(&self.labels))
     }
 }
 

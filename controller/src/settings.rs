@@ -13,7 +13,11 @@ const STARTUP_TAINTS: &str = include_str!("../../daemonset/chart/files/startup-t
 #[derive(Clone, Debug, clap::Parser)]
 pub struct Settings {
     /// The gate, as key[=value]:Effect.
-    #[arg(long, env, default_value = "nodewright.nvidia.com=runtime-required:NoSchedule")]
+    #[arg(
+        long,
+        env,
+        default_value = "nodewright.nvidia.com=runtime-required:NoSchedule"
+    )]
     pub runtime_required_taint: Taint,
     /// Hand every node off: cordon it in the write that removes the gate.
     #[arg(long, env, default_value_t = false, action = ArgAction::Set)]
@@ -41,7 +45,10 @@ pub struct Settings {
 impl Settings {
     /// The taint that we add, then the legacy one, which we only remove.
     pub fn gates(&self) -> [Taint; 2] {
-        [self.runtime_required_taint.clone(), Taint::new(keys::LEGACY_PREFIX, "runtime-required", Effect::NoSchedule)]
+        [
+            self.runtime_required_taint.clone(),
+            Taint::new(keys::LEGACY_PREFIX, "runtime-required", Effect::NoSchedule),
+        ]
     }
 }
 

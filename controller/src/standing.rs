@@ -44,7 +44,11 @@ pub enum Flag {
 
 impl Verdict {
     pub fn new(state: State, reason: &str, message: impl Into<String>) -> Self {
-        Self { state, reason: reason.into(), message: message.into() }
+        Self {
+            state,
+            reason: reason.into(),
+            message: message.into(),
+        }
     }
 
     pub fn complete() -> Self {
@@ -58,11 +62,25 @@ impl Verdict {
             Blame::Circumstances => "could not run, and is tried again".into(),
             Blame::Step | Blame::Package => format!("attempt {}", package.attempts),
         };
-        let place = format!("package {}, stage {}, {attempt}", text::head(key, 64), package.stage.as_str());
-        Some(Self::new(State::Erroring, &format!("{:?}", failure.reason), format!("{place}: {}", describe(failure))))
+        let place = format!(
+            "package {}, stage {}, {attempt}",
+            text::head(key, 64),
+            package.stage.as_str()
+        );
+        Some(Self::new(
+            State::Erroring,
+            &format!("{:?}", failure.reason),
+            format!("{place}: {}", describe(failure)),
+        ))
     }
 }
 
 pub fn describe(failure: &Failure) -> String {
-    format!("{}\n{}", text::head(&failure.message, 1024), text::tail(&failure.tail, 1024)).trim_end().to_owned()
+    format!(
+        "{}\n{}",
+        text::head(&failure.message, 1024),
+        text::tail(&failure.tail, 1024)
+    )
+    .trim_end()
+    .to_owned()
 }

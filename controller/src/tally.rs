@@ -51,7 +51,9 @@ pub struct Part {
 
 impl Part {
     pub fn ceiling(&self) -> usize {
-        self.pace.budget.ceiling(self.nodes, Budget::DEFAULT_PERCENT)
+        self.pace
+            .budget
+            .ceiling(self.nodes, Budget::DEFAULT_PERCENT)
     }
 
     pub fn percent_complete(&self) -> u32 {
@@ -83,22 +85,46 @@ impl Sums {
 
     pub fn parts(&self, resource: &Resource) -> Parts {
         let mut parts = Parts::default();
-        let declared =
-            (0..).zip(resource.policy.iter().flat_map(|policy| &policy.compartments)).map(|(index, _)| Some(index));
-        for (name, pace) in declared.chain([None]).map(|index| resource.compartment(index)) {
-            parts.by_name.insert(name.to_owned(), Part { pace, ..Part::default() });
+        let declared = (0..)
+            .zip(
+                resource
+                    .policy
+                    .iter()
+                    .flat_map(|policy| &policy.compartments),
+            )
+            .map(|(index, _)| Some(index));
+        for (name, pace) in declared
+            .chain([None])
+            .map(|index| resource.compartment(index))
+        {
+            parts.by_name.insert(
+                name.to_owned(),
+                Part {
+                    pace,
+                    ..Part::default()
+                },
+            );
         }
         let rank = |index: &u8| {
             let (name, pace) = resource.compartment(Some(*index));
-            let matching = self.counts.iter().filter(|(matches, _)| matches.contains(index));
+            let matching = self
+                .counts
+                .iter()
+                .filter(|(matches, _)| matches.contains(index));
             (
                 pace.rank(),
-                pace.budget.ceiling(matching.flat_map(|(_, it)| it.values()).sum(), Budget::DEFAULT_PERCENT),
+                pace.budget.ceiling(
+                    matching.flat_map(|(_, it)| it.values()).sum(),
+                    Budget::DEFAULT_PERCENT,
+                ),
                 name,
             )
         };
         for (matches, counts) in &self.counts {
-            let name = resource.compartment(matches.iter().copied().min_by_key(rank)).0.to_owned();
+            let name = resource
+                .compartment(matches.iter().copied().min_by_key(rank))
+                .0
+                .to_owned();
             let part = parts.by_name.entry(name.clone()).or_default();
             part.nodes += counts.values().sum::<usize>();
             part.complete += counts.get(&State::Complete).unwrap_or(&0);
@@ -119,27 +145,55 @@ impl Tally {
         now: Timestamp,
     ) -> bool {
         let old = self.nodes.get(uid);
-        let purpose = |seat: &Seat| seat.want.as_ref().map(|want| want.purpose.clone()).or(seat.deferred.clone());
-        let queued = old.filter(|old| purpose(&old.seat) == purpose(&seat)).map_or(now, |old| old.queued);
+        let purpose = |seat: &Seat| {
+            seat.want
+                .as_ref()
+                .map(|want| want.purpose.clone())
+                .or(seat.deferred.clone())
+        };
+        let queued = old
+            .filter(|old| purpose(&old.seat) == purpose(&seat))
+            .map_or(now, |old| old.queued);
         let standings = standings.into_iter().map(|(resource, new)| {
             let same = |(old, _): &&(Box<Standing>, Timestamp)| {
                 (old.verdict.state, &old.verdict.reason) == (new.verdict.state, &new.verdict.reason)
             };
-            let since = old.and_then(|old| old.standings.get(&resource)).filter(same).map_or(now, |(_, since)| *since);
+            let since = old
+                .and_then(|old| old.standings.get(&resource))
+                .filter(same)
+                .map_or(now, |(_, since)| *since);
             (resource, (Box::new(new), since))
         });
-        let entry = Entry { standings: standings.collect(), seat, queued };
+        let entry = Entry {
+            standings: standings.collect(),
+            seat,
+            queued,
+        };
         if old == Some(&entry) {
             return false;
         }
         self.remove(uid);
         let name = &entry.seat.name;
         for (resource, (standing, _)) in &entry.standings {
-            let (sums, state) = (self.resources.entry(resource.clone()).or_default(), standing.verdict.state);
-            sums.states.entry(state).or_default().insert(name.clone(), uid.clone());
-            *sums.counts.entry(standing.matches.clone()).or_default().entry(state).or_default() += 1;
+            let (sums, state) = (
+                self.resources.entry(resource.clone()).or_default(),
+                standing.verdict.state,
+            );
+            sums.states
+                .entry(state)
+                .or_default()
+                .insert(name.clone(), uid.clone());
+            *sums
+                .counts
+                .entry(standing.matches.clone())
+                .or_default()
+                .entry(state)
+                .or_default() += 1;
             for (flag, text) in &standing.flags {
-                sums.flags.entry(*flag).or_default().insert(name.clone(), text.clone());
+                sums.flags
+                    .entry(*flag)
+                    .or_default()
+                    .insert(name.clone(), text.clone());
             }
         }
         if entry.seat.want.is_some() || entry.seat.down.is_some() || !entry.seat.faults.is_empty() {
@@ -151,16 +205,28 @@ impl Tally {
 
     pub fn remove(&mut self, uid: &NodeUid) {
         self.queue.remove(uid);
-        let Some(Entry { seat, standings, .. }) = self.nodes.remove(uid) else { return };
+        let Some(Entry {
+            seat, standings, ..
+        }) = self.nodes.remove(uid)
+        else {
+            return;
+        };
         for (resource, (standing, _)) in standings {
-            let Some(sums) = self.resources.get_mut(&resource) else { continue };
+            let Some(sums) = self.resources.get_mut(&resource) else {
+                continue;
+            };
             let state = standing.verdict.state;
-            shrink(&mut sums.states, &state, |nodes| drop(nodes.remove(&seat.name)));
-            standing
-                .flags
-                .keys()
-                .for_each(|flag| shrink(&mut sums.flags, flag, |nodes| drop(nodes.remove(&seat.name))));
-            shrink(&mut sums.counts, &standing.matches, |counts| shrink(counts, &state, |count| *count -= 1));
+            shrink(&mut sums.states, &state, |nodes| {
+                drop(nodes.remove(&seat.name))
+            });
+            standing.flags.keys().for_each(|flag| {
+                shrink(&mut sums.flags, flag, |nodes| {
+                    drop(nodes.remove(&seat.name))
+                })
+            });
+            shrink(&mut sums.counts, &standing.matches, |counts| {
+                shrink(counts, &state, |count| *count -= 1)
+            });
             if sums.states.is_empty() {
                 self.resources.remove(&resource);
             }
@@ -169,7 +235,11 @@ impl Tally {
 }
 
 /// Changes an entry, and drops it if nothing is left of it.
-fn shrink<K: Ord, V: Default + PartialEq>(map: &mut BTreeMap<K, V>, key: &K, change: impl FnOnce(&mut V)) {
+fn shrink<K: Ord, V: Default + PartialEq>(
+    map: &mut BTreeMap<K, V>,
+    key: &K,
+    change: impl FnOnce(&mut V),
+) {
     if let Some(value) = map.get_mut(key) {
         change(value);
         if *value == V::default() {

@@ -54,9 +54,9 @@ spec:
           grep -q memlock memlock.conf 2>&1
 "#;
 
-const NODES: &str =
-    "get nodes -o custom-columns=NAME:.metadata.name,CORDONED:.spec.unschedulable,TAINTS:.spec.taints[*].key";
-const PODS: &str = "get pods -o custom-columns=NAME:.metadata.name,STATUS:.status.phase,NODE:.spec.nodeName";
+const NODES: &str = "get nodes -o custom-columns=NAME:.metadata.name,CORDONED:.spec.unschedulable,TAINTS:.spec.taints[*].key";
+const PODS: &str =
+    "get pods -o custom-columns=NAME:.metadata.name,STATUS:.status.phase,NODE:.spec.nodeName";
 
 pub fn run(lab: &Lab) -> Result<()> {
     hand_off(lab)?;
@@ -67,42 +67,69 @@ pub fn run(lab: &Lab) -> Result<()> {
 }
 
 fn hand_off(lab: &Lab) -> Result<()> {
-    say("Three nodes have joined with the runtime-required taint, so a workload meant for w1 is Pending.");
+    say(
+        "Three nodes have joined with the runtime-required taint, so a workload meant for w1 is Pending.",
+    );
     lab.apply(daemon_set("device-plugin"));
     lab.create_pod(&pod("workload", "w1"));
     wait_unschedulable(lab, "untolerated taint");
     kubectl(lab, NODES);
     kubectl(lab, PODS);
 
-    say("This resource must complete before a node takes work, and asks for a hand-off to a validator.");
+    say(
+        "This resource must complete before a node takes work, and asks for a hand-off to a validator.",
+    );
     let mut history = lab.record_nodes();
     let start = apply(lab, GPU_SETUP);
-    let released = history.first("w1 is released", |node| node.name_any() == "w1" && !node.is_gated()).seen;
+    let released = history
+        .first("w1 is released", |node| {
+            node.name_any() == "w1" && !node.is_gated()
+        })
+        .seen;
 
     say("The agent ran the package on the host. Its output is in the host's journal.");
     let journal = "journalctl -o cat SYSLOG_IDENTIFIER=nodewright NODEWRIGHT_RESOURCE=gpu-setup";
     let since = lab.resource("gpu-setup")["metadata"]["creationTimestamp"].to_string();
-    show(&format!("w1# {journal}"), &lab.wait_on("w1", &format!("{journal} --since=@$(date -d {since} +%s)")));
+    show(
+        &format!("w1# {journal}"),
+        &lab.wait_on("w1", &format!("{journal} --since=@$(date -d {since} +%s)")),
+    );
 
     say("Each agent reports through its node's Lease, the only object that it may write.");
     lab.wait_status("gpu-setup", "complete");
-    kubectl(lab, "get leases -n nodewright -l nodewright.nvidia.com/role=report -L nodewright.nvidia.com/status");
-    show("w1's report says", &lab.payload("w1")["resources"]["gpu-setup"].to_string());
+    kubectl(
+        lab,
+        "get leases -n nodewright -l nodewright.nvidia.com/role=report -L nodewright.nvidia.com/status",
+    );
+    show(
+        "w1's report says",
+        &lab.payload("w1")["resources"]["gpu-setup"].to_string(),
+    );
 
     say(&format!(
         "The controller swapped the taint for a cordon in one write, {:.2?} after the apply.",
         released - start
     ));
     let versions = history.of("w1");
-    ensure!(versions.iter().all(|node| node.is_gated() || node.is_cordoned()), "w1 was open for a moment");
+    ensure!(
+        versions
+            .iter()
+            .all(|node| node.is_gated() || node.is_cordoned()),
+        "w1 was open for a moment"
+    );
     let mut states: Vec<_> = versions.iter().map(marks).collect();
     states.dedup();
     show("every state that w1 has been stored in", &states.join("\n"));
     kubectl(lab, "get nodewrights");
 
     say("DaemonSets tolerate a cordon, so the device plugin starts. The workload still waits.");
-    HOSTS.iter().for_each(|host| lab.wait_running("device-plugin", host));
-    ensure!(!lab.is_running("workload", "w1"), "the workload did not wait");
+    HOSTS
+        .iter()
+        .for_each(|host| lab.wait_running("device-plugin", host));
+    ensure!(
+        !lab.is_running("workload", "w1"),
+        "the workload did not wait"
+    );
     kubectl(lab, PODS);
 
     say("A validator finds the nodes healthy and uncordons them. Now the workload runs.");
@@ -114,8 +141,13 @@ fn hand_off(lab: &Lab) -> Result<()> {
 
 fn reboots(lab: &Lab) -> Result<()> {
     let pool @ [serving, cordoned] = lab.spare_hosts();
-    say(&format!("Later, {serving} and {cordoned} need a reboot. An admin has cordoned {cordoned} for a repair."));
-    kubectl(lab, &format!("label nodes {serving} {cordoned} pool=update"));
+    say(&format!(
+        "Later, {serving} and {cordoned} need a reboot. An admin has cordoned {cordoned} for a repair."
+    ));
+    kubectl(
+        lab,
+        &format!("label nodes {serving} {cordoned} pool=update"),
+    );
     kubectl(lab, &format!("cordon {cordoned}"));
 
     say("With a budget of one, they are drained and rebooted in turn.");
@@ -127,11 +159,20 @@ fn reboots(lab: &Lab) -> Result<()> {
     while complete != [true; 2] {
         let version = history.nth(read);
         read += 1;
-        let Some(index) = pool.iter().position(|host| *host == version.object.name_any()) else { continue };
+        let Some(index) = pool
+            .iter()
+            .position(|host| *host == version.object.name_any())
+        else {
+            continue;
+        };
         let state = progress(&version.object);
         complete[index] = version.object.status_of("kernel-update") == Some("complete");
         if state != shown[index] {
-            println!("    {:5.1} s  {}  {state}", (version.seen - start).as_secs_f32(), pool[index]);
+            println!(
+                "    {:5.1} s  {}  {state}",
+                (version.seen - start).as_secs_f32(),
+                pool[index]
+            );
             shown[index] = state;
         }
     }
@@ -141,7 +182,10 @@ fn reboots(lab: &Lab) -> Result<()> {
     }
     lab.wait_node(serving, "is uncordoned", |node| !node.is_cordoned());
     lab.wait_status("kernel-update", "complete");
-    ensure!(lab.node(cordoned).is_cordoned(), "the admin's cordon was lifted");
+    ensure!(
+        lab.node(cordoned).is_cordoned(),
+        "the admin's cordon was lifted"
+    );
 
     say(&format!(
         "Both have rebooted. {serving} is back in service; the cordon on {cordoned} is the admin's, and stays."
@@ -153,44 +197,71 @@ fn reboots(lab: &Lab) -> Result<()> {
 
 fn revert(lab: &Lab) -> Result<()> {
     let host = "w1";
-    say(&format!("{host} gets a shell script, and is drained whenever that is edited."));
+    say(&format!(
+        "{host} gets a shell script, and is drained whenever that is edited."
+    ));
     kubectl(lab, &format!("uncordon {host}"));
     kubectl(lab, &format!("label node {host} pool=limits --overwrite"));
     apply(lab, LIMITS);
     lab.wait_status("limits", "complete");
 
-    say("Someone makes a bad edit: the file's name has a slash in it. The node stays out, and `why` explains.");
+    say(
+        "Someone makes a bad edit: the file's name has a slash in it. The node stays out, and `why` explains.",
+    );
     apply(lab, &LIMITS.replace("> memlock.conf", "> gpu/memlock.conf"));
     lab.wait_status("limits", "erroring");
     let why = lab.plugin(&format!("why {host}"));
     show(&format!("$ kubectl nodewright why {host}"), &why);
-    ensure!(why.contains("gpu/memlock.conf: No such file") && lab.node(host).is_cordoned(), "the failure is not shown");
+    ensure!(
+        why.contains("gpu/memlock.conf: No such file") && lab.node(host).is_cordoned(),
+        "the failure is not shown"
+    );
 
     say("The revert is the earlier manifest, and nothing else.");
     let start = apply(lab, LIMITS);
     lab.wait_status("limits", "complete");
     ensure!(!lab.node(host).is_cordoned(), "{host} was not given back");
-    say(&format!("{host} is back in service, {:.2?} after the revert.", start.elapsed()));
+    say(&format!(
+        "{host} is back in service, {:.2?} after the revert.",
+        start.elapsed()
+    ));
     kubectl(lab, "nodewright status limits");
     Ok(())
 }
 
 fn wait_unschedulable(lab: &Lab, reason: &str) {
     lab.wait("the scheduler has refused the workload", || {
-        lab.find_pod("workload").is_some_and(|pod| pod["status"]["conditions"].to_string().contains(reason))
+        lab.find_pod("workload")
+            .is_some_and(|pod| pod["status"]["conditions"].to_string().contains(reason))
     });
 }
 
 fn marks(node: &Node) -> String {
-    let ours = node.taints().iter().filter(|taint| taint.key.contains("nodewright"));
-    let mut marks: Vec<_> =
-        ours.map(|taint| format!("tainted {}", taint.value.as_deref().unwrap_or_default())).collect();
-    marks.push(if node.is_cordoned() { "cordoned" } else { "not cordoned" }.into());
+    let ours = node
+        .taints()
+        .iter()
+        .filter(|taint| taint.key.contains("nodewright"));
+    let mut marks: Vec<_> = ours
+        .map(|taint| format!("tainted {}", taint.value.as_deref().unwrap_or_default()))
+        .collect();
+    marks.push(
+        if node.is_cordoned() {
+            "cordoned"
+        } else {
+            "not cordoned"
+        }
+        .into(),
+    );
     marks.join(", ")
 }
 
 fn progress(node: &Node) -> String {
-    format!("boot {:.8}  {:<11}  {}", node.boot_id(), node.status_of("kernel-update").unwrap_or("-"), marks(node))
+    format!(
+        "boot {:.8}  {:<11}  {}",
+        node.boot_id(),
+        node.status_of("kernel-update").unwrap_or("-"),
+        marks(node)
+    )
 }
 
 fn say(text: &str) {
@@ -203,7 +274,10 @@ fn show(heading: &str, output: &str) {
 }
 
 fn kubectl(lab: &Lab, arguments: &str) {
-    show(&format!("$ kubectl {arguments}"), &must(lab.try_sh(&format!("set -f; kubectl {arguments}"))));
+    show(
+        &format!("$ kubectl {arguments}"),
+        &must(lab.try_sh(&format!("set -f; kubectl {arguments}"))),
+    );
 }
 
 /// Returns when `kubectl` started.

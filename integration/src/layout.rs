@@ -36,12 +36,16 @@ pub fn kubeconfig(user: &str) -> PathBuf {
 }
 
 pub fn checkout() -> PathBuf {
-    env::var_os("NODEWRIGHT_LAB_CHECKOUT")
-        .map_or_else(|| Path::new(env!("CARGO_MANIFEST_DIR")).join(".."), PathBuf::from)
+    env::var_os("NODEWRIGHT_LAB_CHECKOUT").map_or_else(
+        || Path::new(env!("CARGO_MANIFEST_DIR")).join(".."),
+        PathBuf::from,
+    )
 }
 
 /// The folder of the programs that `integration/lab` has just built.
 pub fn build() -> anyhow::Result<PathBuf> {
     let folder = env::var_os("NODEWRIGHT_LAB_BUILD").map(PathBuf::from);
-    folder.ok_or_else(|| anyhow::anyhow!("start this through integration/lab, which builds the programs first"))
+    folder.ok_or_else(|| {
+        anyhow::anyhow!("start this through integration/lab, which builds the programs first")
+    })
 }

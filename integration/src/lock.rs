@@ -29,7 +29,10 @@ impl Lock {
             file.lock()?;
         }
         let command = std::env::args().skip(1).collect::<Vec<_>>().join(" ");
-        fs::write(&path, format!("`lab {command}` (process {})\n", std::process::id()))?;
+        fs::write(
+            &path,
+            format!("`lab {command}` (process {})\n", std::process::id()),
+        )?;
         Ok(Self { _file: Some(file) })
     }
 

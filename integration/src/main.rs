@@ -83,7 +83,12 @@ enum Cli {
 
 #[derive(Args)]
 struct Words {
-    #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true, value_name = "CMD")]
+    #[arg(
+        required = true,
+        trailing_var_arg = true,
+        allow_hyphen_values = true,
+        value_name = "CMD"
+    )]
     command: Vec<OsString>,
 }
 
@@ -129,15 +134,24 @@ fn run(cli: Cli) -> Result<ExitCode> {
             let lock = Lock::acquire()?;
             let lab = cluster::up(DEFAULT_HOSTS)?;
             chart::install(&lab)?;
-            let status = lock.share_with(&mut words.on(&lab)).status().context("cannot start the command")?;
+            let status = lock
+                .share_with(&mut words.on(&lab))
+                .status()
+                .context("cannot start the command")?;
             let code = status.code().or(status.signal().map(|signal| 128 + signal));
             return Ok(code.map_or(ExitCode::FAILURE, |code| ExitCode::from(code as u8)));
         }
-        Cli::On { node, words } => return become_command(Host::named(&node)?.command()?.args(words.command)),
+        Cli::On { node, words } => {
+            return become_command(Host::named(&node)?.command()?.args(words.command));
+        }
         Cli::Push { dir, image } => {
-            ensure!(image.contains(':'), "{image:?} has no tag; give NAME:TAG, with the package's version as TAG");
+            ensure!(
+                image.contains(':'),
+                "{image:?} has no tag; give NAME:TAG, with the package's version as TAG"
+            );
             let (lab, layer) = (Lab::connect()?, Layer::of_folder(&dir, "skyhook-package")?);
-            let pushed = lab.block_on(Registry::default().push(&image, &Image::new(vec![layer])))?;
+            let pushed =
+                lab.block_on(Registry::default().push(&image, &Image::new(vec![layer])))?;
             println!("{}\n{}", pushed.digest, pushed.repository);
         }
         Cli::Hub => hub::main()?,
@@ -168,8 +182,12 @@ fn with_lab(work: impl FnOnce(&Lab, &Lock) -> Result<()>) -> Result<()> {
         outcome
     };
     // The harness fails by panicking, and the lab must go down then too.
-    let outcome = catch_unwind(AssertUnwindSafe(session))
-        .unwrap_or_else(|_| Err(anyhow!("stopped, in this state:\n{}", Lab::connect()?.dump())));
+    let outcome = catch_unwind(AssertUnwindSafe(session)).unwrap_or_else(|_| {
+        Err(anyhow!(
+            "stopped, in this state:\n{}",
+            Lab::connect()?.dump()
+        ))
+    });
     if !was_up {
         cluster::down()?;
     }

@@ -15,7 +15,9 @@ pub trait Run {
 
 impl Run for Command {
     fn run(&mut self) -> Result<String> {
-        let output = self.output().with_context(|| format!("cannot start {}", self.get_program().display()))?;
+        let output = self
+            .output()
+            .with_context(|| format!("cannot start {}", self.get_program().display()))?;
         let stdout = String::from_utf8_lossy(&output.stdout);
         ensure!(
             output.status.success(),
@@ -45,6 +47,8 @@ pub fn poll<T>(what: &str, timeout: Duration, mut probe: impl FnMut() -> Option<
         if start.elapsed() > timeout {
             bail!("gave up after {timeout:?} waiting until {what}");
         }
-        std::thread::sleep((start.elapsed() / 10).clamp(Duration::from_millis(10), Duration::from_millis(200)));
+        std::thread::sleep(
+            (start.elapsed() / 10).clamp(Duration::from_millis(10), Duration::from_millis(200)),
+        );
     }
 }

@@ -43,15 +43,22 @@ impl Registry {
 
     async fn send(&self, name_and_tag: &str, bundle: Bundle) -> Result<Pushed> {
         let ((target, repository), digest) = (self.target(name_and_tag)?, bundle.digest());
-        target.push(bundle).await.with_context(|| format!("cannot push {name_and_tag}"))?;
+        target
+            .push(bundle)
+            .await
+            .with_context(|| format!("cannot push {name_and_tag}"))?;
         Ok(Pushed { repository, digest })
     }
 
     /// With its repository.
     fn target(&self, name_and_tag: &str) -> Result<(Target, String)> {
-        let reference = format!("{}/{name_and_tag}", self.address).parse::<nodewright_image::push::Reference>();
+        let reference =
+            format!("{}/{name_and_tag}", self.address).parse::<nodewright_image::push::Reference>();
         let reference = reference.with_context(|| format!("{name_and_tag:?} is not a NAME:TAG"))?;
         let repository = format!("{}/{}", self.address, reference.repository());
-        Ok((Target::new(reference, RegistryAuth::Anonymous, true)?, repository))
+        Ok((
+            Target::new(reference, RegistryAuth::Anonymous, true)?,
+            repository,
+        ))
     }
 }

@@ -30,18 +30,44 @@ pub fn build() -> Result<()> {
         return Ok(());
     }
     eprintln!("lab: building release {COMMIT}");
-    let (source, archive, new) = (folder().join("source"), folder().join("source.tar"), folder().join("programs.new"));
+    let (source, archive, new) = (
+        folder().join("source"),
+        folder().join("source.tar"),
+        folder().join("programs.new"),
+    );
     fs::create_dir_all(&source)?;
     fs::create_dir_all(&new)?;
     let mut git = Command::new("git");
-    git.current_dir(layout::checkout()).args(["archive", COMMIT, "--output"]).arg(&archive);
-    git.run().context("this clone lacks the release's commit; try `git fetch --unshallow`")?;
-    Command::new("tar").arg("-xf").arg(&archive).current_dir(&source).run()?;
+    git.current_dir(layout::checkout())
+        .args(["archive", COMMIT, "--output"])
+        .arg(&archive);
+    git.run()
+        .context("this clone lacks the release's commit; try `git fetch --unshallow`")?;
+    Command::new("tar")
+        .arg("-xf")
+        .arg(&archive)
+        .current_dir(&source)
+        .run()?;
 
     let (target, mut cargo) = (source.join("target"), Command::new("cargo"));
-    cargo.current_dir(&source).env("CARGO_TARGET_DIR", &target).args(["build", "--release", "--locked"]);
-    ensure!(cargo.args(PROGRAMS.iter().flat_map(|name| ["-p", name])).status()?.success(), "it does not build");
-    let built = target.join(Command::new("rustc").args(["--print", "host-tuple"]).run()?).join("release");
+    cargo
+        .current_dir(&source)
+        .env("CARGO_TARGET_DIR", &target)
+        .args(["build", "--release", "--locked"]);
+    ensure!(
+        cargo
+            .args(PROGRAMS.iter().flat_map(|name| ["-p", name]))
+            .status()?
+            .success(),
+        "it does not build"
+    );
+    let built = target
+        .join(
+            Command::new("rustc")
+                .args(["--print", "host-tuple"])
+                .run()?,
+        )
+        .join("release");
     for name in PROGRAMS {
         fs::copy(built.join(name), new.join(name))?;
     }

@@ -59,13 +59,21 @@ pub fn client(config: Config, persistence: Persistence) -> kube::Result<Client> 
     tcp.set_nodelay(true);
     let https = config.rustls_https_connector_with_connector(tcp)?;
     let mut pool = legacy::Client::builder(TokioExecutor::new());
-    pool.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_CONNECTION);
+    pool.pool_timer(TokioTimer::new())
+        .pool_idle_timeout(IDLE_CONNECTION);
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .layer(ResponseBodyTimeoutLayer::new(SILENCE_DEADLINE))
         .timeout(THROTTLED_DEADLINE)
-        .retry(Throttled { persistence, refusals: 0 })
-        .timeout(if persistence == Persistence::Insistent { INSISTENT_DEADLINE } else { ANSWER_DEADLINE })
+        .retry(Throttled {
+            persistence,
+            refusals: 0,
+        })
+        .timeout(if persistence == Persistence::Insistent {
+            INSISTENT_DEADLINE
+        } else {
+            ANSWER_DEADLINE
+        })
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)
         .map_err(BoxError::from)
@@ -83,7 +91,9 @@ impl Throttled {
     fn wait(&mut self, asked: Duration) -> Option<Duration> {
         let least = match self.persistence {
             Persistence::Once => return None,
-            Persistence::Polite => time::backoff(FIRST_WAIT, self.refusals, LONGEST_WAIT).max(asked),
+            Persistence::Polite => {
+                time::backoff(FIRST_WAIT, self.refusals, LONGEST_WAIT).max(asked)
+            }
             Persistence::Insistent => INSISTENT_WAIT,
         };
         self.refusals += 1;
@@ -94,10 +104,21 @@ impl Throttled {
 impl<B> Policy<Request<Body>, Response<B>, BoxError> for Throttled {
     type Future = tokio::time::Sleep;
 
-    fn retry(&mut self, _: &mut Request<Body>, result: &mut Result<Response<B>, BoxError>) -> Option<Self::Future> {
-        let response = result.as_ref().ok().filter(|it| it.status() == StatusCode::TOO_MANY_REQUESTS)?;
-        let asked = response.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse::<u8>().ok());
-        self.wait(Duration::from_secs(asked.unwrap_or(0).into())).map(tokio::time::sleep)
+    fn retry(
+        &mut self,
+        _: &mut Request<Body>,
+        result: &mut Result<Response<B>, BoxError>,
+    ) -> Option<Self::Future> {
+        let response = result
+            .as_ref()
+            .ok()
+            .filter(|it| it.status() == StatusCode::TOO_MANY_REQUESTS)?;
+        let asked = response
+            .headers()
+            .get(RETRY_AFTER)
+            .and_then(|it| it.to_str().ok()?.parse::<u8>().ok());
+        self.wait(Duration::from_secs(asked.unwrap_or(0).into()))
+            .map(tokio::time::sleep)
     }
 
     fn clone_request(&mut self, request: &Request<Body>) -> Option<Request<Body>> {
@@ -113,21 +134,39 @@ mod tests {
     fn clients_that_were_refused_together_come_back_apart_and_no_sooner_than_asked() {
         fastrand::seed(1);
         let waits = || {
-            let mut policy = Throttled { persistence: Persistence::Polite, refusals: 0 };
+            let mut policy = Throttled {
+                persistence: Persistence::Polite,
+                refusals: 0,
+            };
             [(); 6].map(|()| policy.wait(Duration::from_secs(1)).unwrap().as_secs_f64())
         };
         let fleet: Vec<_> = (0..1000).map(|_| waits()).collect();
         for (attempt, least) in [1.0, 1.0, 2.0, 4.0, 8.0, 8.0].into_iter().enumerate() {
-            assert!(fleet.iter().all(|waits| (least..2.0 * least).contains(&waits[attempt])));
-            let in_first_tenth = fleet.iter().filter(|waits| waits[attempt] < 1.1 * least).count();
+            assert!(
+                fleet
+                    .iter()
+                    .all(|waits| (least..2.0 * least).contains(&waits[attempt]))
+            );
+            let in_first_tenth = fleet
+                .iter()
+                .filter(|waits| waits[attempt] < 1.1 * least)
+                .count();
             assert!((50..150).contains(&in_first_tenth), "{in_first_tenth}");
         }
     }
 
     #[test]
     fn an_insistent_client_asks_again_soon_however_long_it_is_told_to_wait() {
-        let mut policy = Throttled { persistence: Persistence::Insistent, refusals: 0 };
+        let mut policy = Throttled {
+            persistence: Persistence::Insistent,
+            refusals: 0,
+        };
         let waits = [(); 20].map(|()| policy.wait(Duration::from_secs(32)).unwrap());
-        assert!(waits.iter().all(|wait| (100..=200).contains(&wait.as_millis())), "{waits:?}");
+        assert!(
+            waits
+                .iter()
+                .all(|wait| (100..=200).contains(&wait.as_millis())),
+            "{waits:?}"
+        );
     }
 }

@@ -3,7 +3,9 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use http_body_util::Full;
-use hyper::{Request, Response, StatusCode, body::Bytes, header, server::conn::http1, service::service_fn};
+use hyper::{
+    Request, Response, StatusCode, body::Bytes, header, server::conn::http1, service::service_fn,
+};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
     net::TcpListener,
@@ -34,9 +36,14 @@ struct Endpoints {
 impl Endpoints {
     async fn answer(&self, path: &str) -> (StatusCode, String) {
         match (path, &self.metrics) {
-            ("/readyz", _) if !self.ready.is_cancelled() => (StatusCode::SERVICE_UNAVAILABLE, "starting\n".into()),
+            ("/readyz", _) if !self.ready.is_cancelled() => {
+                (StatusCode::SERVICE_UNAVAILABLE, "starting\n".into())
+            }
             ("/healthz" | "/readyz", _) => match self.watchdog.stuck() {
-                Some(name) => (StatusCode::INTERNAL_SERVER_ERROR, format!("stuck in {name}\n")),
+                Some(name) => (
+                    StatusCode::INTERNAL_SERVER_ERROR,
+                    format!("stuck in {name}\n"),
+                ),
                 None => (StatusCode::OK, "ok\n".into()),
             },
             ("/metrics", Some(metrics)) => {
@@ -50,17 +57,32 @@ impl Endpoints {
         }
     }
 
-    async fn respond<B>(self: Arc<Self>, request: Request<B>) -> Result<Response<Full<Bytes>>, Infallible> {
+    async fn respond<B>(
+        self: Arc<Self>,
+        request: Request<B>,
+    ) -> Result<Response<Full<Bytes>>, Infallible> {
         let (status, text) = self.answer(request.uri().path()).await;
         let mut response = Response::new(Full::from(text));
         *response.status_mut() = status;
-        response.headers_mut().insert(header::CONTENT_TYPE, header::HeaderValue::from_static(TEXT));
+        response
+            .headers_mut()
+            .insert(header::CONTENT_TYPE, header::HeaderValue::from_static(TEXT));
         Ok(response)
     }
 }
 
-pub async fn serve(listener: TcpListener, ready: CancellationToken, watchdog: Watchdog, metrics: Option<Metrics>) {
-    let endpoints = Arc::new(Endpoints { ready, watchdog, metrics, next_scrape: Mutex::new(Instant::now()) });
+pub async fn serve(
+    listener: TcpListener,
+    ready: CancellationToken,
+    watchdog: Watchdog,
+    metrics: Option<Metrics>,
+) {
+    let endpoints = Arc::new(Endpoints {
+        ready,
+        watchdog,
+        metrics,
+        next_scrape: Mutex::new(Instant::now()),
+    });
     let room = Arc::new(Semaphore::new(CONNECTIONS));
     while let Ok(place) = room.clone().acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {

@@ -38,11 +38,19 @@ impl Service {
     pub fn start() -> anyhow::Result<Self> {
         tracing_subscriber::fmt().with_target(false).init();
         // It fails only if a provider is installed already.
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds with no toolchain beyond cc")]
-        rustls::crypto::ring::default_provider().install_default().ok();
+        #[allow(
+            deprecated,
+            reason = "ring lacks post-quantum key exchange, but builds with no toolchain beyond cc"
+        )]
+        rustls::crypto::ring::default_provider()
+            .install_default()
+            .ok();
 
-        let service =
-            Self { stop: CancellationToken::new(), ready: CancellationToken::new(), watchdog: Watchdog::default() };
+        let service = Self {
+            stop: CancellationToken::new(),
+            ready: CancellationToken::new(),
+            watchdog: Watchdog::default(),
+        };
         for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
             let (mut signal, stop) = (signal(kind)?, service.stop.clone());
             tokio::spawn(async move {
@@ -55,20 +63,33 @@ impl Service {
 
     /// Serves `/healthz`, `/readyz` and, if there are any, `/metrics`.
     pub async fn serve(&self, address: SocketAddr, metrics: Option<Metrics>) -> anyhow::Result<()> {
-        let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
-        tokio::spawn(http::serve(listener, self.ready.clone(), self.watchdog.clone(), metrics));
+        let listener = TcpListener::bind(address)
+            .await
+            .with_context(|| format!("cannot listen on {address}"))?;
+        tokio::spawn(http::serve(
+            listener,
+            self.ready.clone(),
+            self.watchdog.clone(),
+            metrics,
+        ));
         Ok(())
     }
 
     /// Like [`Self::serve`], but waits for as long as the address is taken. Replicas on one host share its ports.
-    pub async fn serve_in_turn(&self, address: SocketAddr, metrics: Option<Metrics>) -> anyhow::Result<()> {
+    pub async fn serve_in_turn(
+        &self,
+        address: SocketAddr,
+        metrics: Option<Metrics>,
+    ) -> anyhow::Result<()> {
         let is_taken = |error: &std::io::Error| error.kind() == ErrorKind::AddrInUse;
         let mut told = false;
         loop {
             match self.serve(address, metrics.clone()).await {
                 Err(error) if error.downcast_ref().is_some_and(is_taken) => {
                     if !std::mem::replace(&mut told, true) {
-                        warn!("waiting for {address}: another replica on this node, or another program, has it");
+                        warn!(
+                            "waiting for {address}: another replica on this node, or another program, has it"
+                        );
                     }
                     tokio::time::sleep(PORT_RETRY).await;
                 }

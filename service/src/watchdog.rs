@@ -34,12 +34,19 @@ impl Watchdog {
         turns.begun += 1;
         let key = (Instant::now() + limit, turns.begun);
         turns.open.insert(key, name);
-        Turn { watchdog: self.clone(), key }
+        Turn {
+            watchdog: self.clone(),
+            key,
+        }
     }
 
     /// The loop whose turn is furthest past its limit, if any is.
     pub fn stuck(&self) -> Option<&'static str> {
-        self.turns().open.first_key_value().filter(|((deadline, _), _)| *deadline <= Instant::now()).map(|it| *it.1)
+        self.turns()
+            .open
+            .first_key_value()
+            .filter(|((deadline, _), _)| *deadline <= Instant::now())
+            .map(|it| *it.1)
     }
 }
 

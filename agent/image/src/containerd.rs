@@ -13,7 +13,11 @@ use crate::{Error, ErrorKind, credentials::Login};
 
 const DEFAULT_HOSTS_ROOTS: &str = "/etc/containerd/certs.d:/etc/docker/certs.d";
 /// The image plug-in's name in versions 1, 2 and 3 of the file.
-const PLUGINS: [&str; 3] = ["cri", "io.containerd.grpc.v1.cri", "io.containerd.cri.v1.images"];
+const PLUGINS: [&str; 3] = [
+    "cri",
+    "io.containerd.grpc.v1.cri",
+    "io.containerd.cri.v1.images",
+];
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -76,12 +80,19 @@ impl Config {
         };
         // Only the message: the full error quotes the line, which may hold a password.
         let file: File = toml::from_str(&text).map_err(|error| unusable(error.message()))?;
-        for (plugin, table) in PLUGINS.iter().filter_map(|name| Some((name, file.plugins.get(*name)?.get("registry")?)))
+        for (plugin, table) in PLUGINS
+            .iter()
+            .filter_map(|name| Some((name, file.plugins.get(*name)?.get("registry")?)))
         {
             // Here even the message quotes the value, up to what was expected in its place.
             let found: Self = table.clone().try_into().map_err(|error| {
-                let expected = error.message().rsplit_once(", expected ").map_or("another value", |(_, it)| it);
-                unusable(&format!("the table plugins.{plugin:?}.registry is malformed: expected {expected}"))
+                let expected = error
+                    .message()
+                    .rsplit_once(", expected ")
+                    .map_or("another value", |(_, it)| it);
+                unusable(&format!(
+                    "the table plugins.{plugin:?}.registry is malformed: expected {expected}"
+                ))
             })?;
             if !found.config_path.is_empty() {
                 self.config_path = found.config_path;
@@ -94,16 +105,26 @@ impl Config {
 
     /// The folders that hold one folder for each registry.
     pub fn hosts_roots(&self) -> impl Iterator<Item = &Path> {
-        let roots = if self.config_path.is_empty() { DEFAULT_HOSTS_ROOTS } else { &self.config_path };
+        let roots = if self.config_path.is_empty() {
+            DEFAULT_HOSTS_ROOTS
+        } else {
+            &self.config_path
+        };
         roots.split(':').map(Path::new)
     }
 
     pub fn mirrors(&self, registry: &str) -> &[String] {
-        self.mirrors.get(registry).or_else(|| self.mirrors.get("*")).map_or(&[], |mirror| &mirror.endpoint)
+        self.mirrors
+            .get(registry)
+            .or_else(|| self.mirrors.get("*"))
+            .map_or(&[], |mirror| &mirror.endpoint)
     }
 
     pub fn tls(&self, host: &str) -> InlineTls {
-        self.configs.get(host).map(|config| config.tls.clone()).unwrap_or_default()
+        self.configs
+            .get(host)
+            .map(|config| config.tls.clone())
+            .unwrap_or_default()
     }
 
     pub fn login(&self, host: &str) -> Option<&Login> {
@@ -113,11 +134,15 @@ impl Config {
 
 /// The files whose names match the last part of `pattern`, in order.
 pub fn expand(pattern: &Path) -> Vec<PathBuf> {
-    let (Some(folder), Some(name)) = (pattern.parent(), pattern.file_name()) else { return Vec::new() };
+    let (Some(folder), Some(name)) = (pattern.parent(), pattern.file_name()) else {
+        return Vec::new();
+    };
     let name = WildMatch::new(&name.to_string_lossy());
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut paths: Vec<_> =
-        entries.filter(|entry| name.matches(&entry.file_name().to_string_lossy())).map(|entry| entry.path()).collect();
+    let mut paths: Vec<_> = entries
+        .filter(|entry| name.matches(&entry.file_name().to_string_lossy()))
+        .map(|entry| entry.path())
+        .collect();
     paths.sort();
     paths
 }
@@ -139,7 +164,10 @@ mod tests {
         let import = "[plugins.'io.containerd.cri.v1.images'.registry]\nconfig_path = '/a:/b'";
         fs::write(dir.path().join("1.d.toml"), import).unwrap();
         let config = Config::load(&dir.path().join("config.toml")).unwrap();
-        assert_eq!(config.hosts_roots().collect::<Vec<_>>(), [Path::new("/a"), Path::new("/b")]);
+        assert_eq!(
+            config.hosts_roots().collect::<Vec<_>>(),
+            [Path::new("/a"), Path::new("/b")]
+        );
         assert_eq!(config.mirrors("registry.example"), ["https://any.example"]);
         assert!(config.login("any.example").is_some());
     }

@@ -20,12 +20,20 @@ pub struct Login {
 impl Login {
     pub fn basic(&self) -> Option<(String, String)> {
         let Some(auth) = filled(&self.auth) else {
-            return Some((self.username.clone().unwrap_or_default(), filled(&self.password)?.to_owned()));
+            return Some((
+                self.username.clone().unwrap_or_default(),
+                filled(&self.password)?.to_owned(),
+            ));
         };
         // `base64` wraps long lines, and some tools leave out the padding.
-        let encoded: String = auth.chars().filter(|c| !c.is_whitespace() && *c != '=').collect();
+        let encoded: String = auth
+            .chars()
+            .filter(|c| !c.is_whitespace() && *c != '=')
+            .collect();
         let decoded = String::from_utf8(BASE64_STANDARD_NO_PAD.decode(encoded).ok()?).ok()?;
-        decoded.split_once(':').map(|(user, password)| (user.to_owned(), password.to_owned()))
+        decoded
+            .split_once(':')
+            .map(|(user, password)| (user.to_owned(), password.to_owned()))
     }
 
     /// An OAuth refresh token, to be exchanged for a bearer token.
@@ -55,7 +63,11 @@ impl Keyring {
 
     /// The logins for `host/repository`, the most specific first.
     pub fn lookup(&self, image: &str) -> impl Iterator<Item = Login> {
-        self.0.iter().rev().filter(move |(pattern, _)| matches(pattern, image)).map(|(_, login)| login.clone())
+        self.0
+            .iter()
+            .rev()
+            .filter(move |(pattern, _)| matches(pattern, image))
+            .map(|(_, login)| login.clone())
     }
 }
 
@@ -65,17 +77,27 @@ pub fn matches(pattern: &str, image: &str) -> bool {
     let (wanted_labels, wanted_port, prefix) = split(pattern);
     let (labels, port, path) = split(image);
     // `docker login` records the API's address.
-    let prefix = prefix.strip_prefix("v1/").or_else(|| prefix.strip_prefix("v2/")).unwrap_or(prefix);
+    let prefix = prefix
+        .strip_prefix("v1/")
+        .or_else(|| prefix.strip_prefix("v2/"))
+        .unwrap_or(prefix);
     wanted_port == port
         && path.starts_with(prefix)
         && wanted_labels.len() == labels.len()
-        && wanted_labels.iter().zip(labels).all(|(glob, label)| WildMatch::new_case_insensitive(glob).matches(label))
+        && wanted_labels
+            .iter()
+            .zip(labels)
+            .all(|(glob, label)| WildMatch::new_case_insensitive(glob).matches(label))
 }
 
 fn split(name: &str) -> (Vec<&str>, &str, &str) {
     let (authority, path) = name.split_once('/').unwrap_or((name, ""));
     let (host, port) = authority.rsplit_once(':').unwrap_or((authority, ""));
-    let host = if matches!(host, "index.docker.io" | "registry-1.docker.io") { "docker.io" } else { host };
+    let host = if matches!(host, "index.docker.io" | "registry-1.docker.io") {
+        "docker.io"
+    } else {
+        host
+    };
     (host.split('.').collect(), port, path)
 }
 
@@ -89,7 +111,11 @@ mod tests {
     #[test]
     fn patterns_follow_the_kubelets_rules() {
         for (pattern, image, expected) in [
-            ("*.dkr.ecr.*.cloud.example", "123.dkr.ecr.eu-1.cloud.example/team/pkg", true),
+            (
+                "*.dkr.ecr.*.cloud.example",
+                "123.dkr.ecr.eu-1.cloud.example/team/pkg",
+                true,
+            ),
             ("*.example", "a.b.example/pkg", false),
             ("r.example", "r.example:5000/pkg", false),
             ("r.example", "r.example.evil/pkg", false),
@@ -98,16 +124,26 @@ mod tests {
             ("r.example/team", "r.example/other/pkg", false),
             ("https://index.docker.io/v1/", "docker.io/library/pkg", true),
         ] {
-            assert_eq!(matches(pattern, image), expected, "{pattern} against {image}");
+            assert_eq!(
+                matches(pattern, image),
+                expected,
+                "{pattern} against {image}"
+            );
         }
     }
 
     #[test]
     fn the_most_specific_login_comes_first_in_both_formats() {
         let entries = r#"{"r.example": {"password": "wide"}, "r.example/team": {"password": "narrow", "auth": ""}}"#;
-        for json in [entries.to_owned(), format!(r#"{{"auths": {entries}, "credsStore": "x"}}"#)] {
+        for json in [
+            entries.to_owned(),
+            format!(r#"{{"auths": {entries}, "credsStore": "x"}}"#),
+        ] {
             let keyring = Keyring::parse(json.as_bytes()).unwrap();
-            let passwords: Vec<_> = keyring.lookup("r.example/team/pkg").map(|l| l.basic().unwrap().1).collect();
+            let passwords: Vec<_> = keyring
+                .lookup("r.example/team/pkg")
+                .map(|l| l.basic().unwrap().1)
+                .collect();
             assert_eq!(passwords, ["narrow", "wide"]);
         }
     }

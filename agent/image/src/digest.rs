@@ -13,10 +13,14 @@ impl Digest {
     pub fn parse(text: &str) -> Result<Self, Error> {
         let is_hex = |hex: &str| hex.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'));
         match text.split_once(':') {
-            Some((name, hex)) if matches!((name, hex.len()), ("sha256", 64) | ("sha512", 128)) && is_hex(hex) => {
+            Some((name, hex))
+                if matches!((name, hex.len()), ("sha256", 64) | ("sha512", 128)) && is_hex(hex) =>
+            {
                 Ok(Self(text.to_owned()))
             }
-            _ => Err(Error::invalid(format!("{text:.160?} is not a sha256 or sha512 digest"))),
+            _ => Err(Error::invalid(format!(
+                "{text:.160?} is not a sha256 or sha512 digest"
+            ))),
         }
     }
 
@@ -30,9 +34,15 @@ impl Digest {
     }
 
     pub fn verifier(&self) -> Verifier {
-        let hasher =
-            if self.0.starts_with("sha512:") { Hasher::Sha512(Sha512::new()) } else { Hasher::Sha256(Sha256::new()) };
-        Verifier { expected: self.clone(), hasher }
+        let hasher = if self.0.starts_with("sha512:") {
+            Hasher::Sha512(Sha512::new())
+        } else {
+            Hasher::Sha256(Sha256::new())
+        };
+        Verifier {
+            expected: self.clone(),
+            hasher,
+        }
     }
 
     pub fn verify(&self, content: &[u8]) -> Result<(), Error> {
@@ -75,7 +85,10 @@ impl Verifier {
         if actual == self.expected.0 {
             return Ok(());
         }
-        Err(Error::new(ErrorKind::DigestMismatch, format!("expected digest {}, but received {actual}", self.expected)))
+        Err(Error::new(
+            ErrorKind::DigestMismatch,
+            format!("expected digest {}, but received {actual}", self.expected),
+        ))
     }
 }
 
@@ -85,17 +98,27 @@ mod tests {
 
     #[test]
     fn a_digest_cannot_name_a_path() {
-        for text in ["", "sha256:", "md5:abcd", &format!("sha256:../{}", "a".repeat(61)), &"A".repeat(71)] {
+        for text in [
+            "",
+            "sha256:",
+            "md5:abcd",
+            &format!("sha256:../{}", "a".repeat(61)),
+            &"A".repeat(71),
+        ] {
             assert!(Digest::parse(text).is_err(), "{text}");
         }
     }
 
     #[test]
     fn other_content_is_a_mismatch() {
-        let sha512 = Digest::parse(&format!("sha512:{}", hex::encode(Sha512::digest(b"a")))).unwrap();
+        let sha512 =
+            Digest::parse(&format!("sha512:{}", hex::encode(Sha512::digest(b"a")))).unwrap();
         for digest in [Digest::of(b"a"), sha512] {
             digest.verify(b"a").unwrap();
-            assert_eq!(digest.verify(b"b").unwrap_err().kind, ErrorKind::DigestMismatch);
+            assert_eq!(
+                digest.verify(b"b").unwrap_err().kind,
+                ErrorKind::DigestMismatch
+            );
         }
     }
 }

@@ -20,14 +20,22 @@ const CHUNKS_IN_FLIGHT: usize = 8;
 const MAX_RESUMES: usize = 5;
 
 /// The layer is unpacked before its digest is known to be right, so on an error the unpacker and its folder are gone.
-pub async fn apply(repository: &mut Repository<'_>, layer: &Layer, mut unpacker: Unpacker) -> Result<Unpacker, Error> {
+pub async fn apply(
+    repository: &mut Repository<'_>,
+    layer: &Layer,
+    mut unpacker: Unpacker,
+) -> Result<Unpacker, Error> {
     let (sender, mut receiver) = mpsc::channel::<io::Result<Bytes>>(CHUNKS_IN_FLIGHT);
     let chunks = futures::stream::poll_fn(move |context| receiver.poll_recv(context));
     let mut reader = SyncIoBridge::new(StreamReader::new(chunks));
     let unpacking = tokio::task::spawn_blocking(move || {
         let outcome = unpacker.apply(&mut reader);
         // Only the digest can tell a layer that was built wrong from one that was damaged on the way.
-        if outcome.as_ref().err().is_none_or(|error| error.kind == ErrorKind::InvalidImage) {
+        if outcome
+            .as_ref()
+            .err()
+            .is_none_or(|error| error.kind == ErrorKind::InvalidImage)
+        {
             io::copy(&mut reader, &mut io::sink())?;
         }
         outcome.map(|()| unpacker)
@@ -50,9 +58,15 @@ async fn receive(
     let mut received = 0;
     let mut resumes = 0;
     loop {
-        let mut response = repository.get(Object::Blob(&layer.digest), received).await?;
+        let mut response = repository
+            .get(Object::Blob(&layer.digest), received)
+            .await?;
         // A server that ignores the range starts again from the top.
-        let mut position = if response.status() == StatusCode::PARTIAL_CONTENT { received } else { 0 };
+        let mut position = if response.status() == StatusCode::PARTIAL_CONTENT {
+            received
+        } else {
+            0
+        };
         let broken = loop {
             let chunk = match response.chunk().await {
                 Ok(Some(chunk)) => chunk,
@@ -63,7 +77,10 @@ async fn receive(
             position += chunk.len() as u64;
             received = received.max(position);
             if received > layer.size {
-                let message = format!("it is longer than the {} bytes that the manifest says", layer.size);
+                let message = format!(
+                    "it is longer than the {} bytes that the manifest says",
+                    layer.size
+                );
                 return Err(Error::new(ErrorKind::DigestMismatch, message));
             }
             verifier.update(&chunk[seen..]);
@@ -74,7 +91,8 @@ async fn receive(
         };
         resumes += 1;
         if resumes > MAX_RESUMES {
-            return Err(Error::unreachable(broken).context(format!("broke off at byte {received} of {}", layer.size)));
+            return Err(Error::unreachable(broken)
+                .context(format!("broke off at byte {received} of {}", layer.size)));
         }
     }
 }

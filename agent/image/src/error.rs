@@ -37,7 +37,10 @@ pub struct Error {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self {
+            kind,
+            message: message.into(),
+        }
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
@@ -66,7 +69,9 @@ impl From<io::Error> for Error {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => ErrorKind::DiskFull,
             io::ErrorKind::FileTooLarge => ErrorKind::TooLarge,
             // The layer asked for something that no file system can hold.
-            io::ErrorKind::NotADirectory | io::ErrorKind::InvalidFilename => ErrorKind::InvalidImage,
+            io::ErrorKind::NotADirectory | io::ErrorKind::InvalidFilename => {
+                ErrorKind::InvalidImage
+            }
             io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => ErrorKind::Io,
             // With no errno it came from a decoder, not from the disk.
             _ if error.raw_os_error().is_none() => ErrorKind::InvalidImage,

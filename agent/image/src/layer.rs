@@ -79,7 +79,8 @@ impl Unpacker {
         self.written = self.root.exists(PACKAGE).then(HashSet::new);
         archive::for_each(layer, |entry| {
             let name = entry.path()?.into_owned();
-            self.entry(&name, entry).map_err(|error| error.context(format!("{:.200}", name.to_string_lossy())))
+            self.entry(&name, entry)
+                .map_err(|error| error.context(format!("{:.200}", name.to_string_lossy())))
         })
     }
 
@@ -88,12 +89,19 @@ impl Unpacker {
     pub fn finish(self, destination: &Path) -> Result<Option<Vec<PathBuf>>, Error> {
         if !self.missed.is_empty() {
             return Ok(Some(
-                self.borrowed.into_iter().chain(self.missed).collect::<BTreeSet<_>>().into_iter().collect(),
+                self.borrowed
+                    .into_iter()
+                    .chain(self.missed)
+                    .collect::<BTreeSet<_>>()
+                    .into_iter()
+                    .collect(),
             ));
         }
         let package = self.top().join(PACKAGE);
         if !package.is_dir() {
-            return Err(Error::invalid("it has no /skyhook-package folder, so it is not a package"));
+            return Err(Error::invalid(
+                "it has no /skyhook-package folder, so it is not a package",
+            ));
         }
         if self.entries <= FEW_ENTRIES {
             sync_each(&package)?;
@@ -114,7 +122,9 @@ impl Unpacker {
 
     fn entry(&mut self, name: &Path, entry: &mut Entry<impl Read>) -> Result<(), Error> {
         let path = confined(name)?;
-        let (Some(parent), Some(file_name)) = (path.parent(), path.file_name()) else { return Ok(()) };
+        let (Some(parent), Some(file_name)) = (path.parent(), path.file_name()) else {
+            return Ok(());
+        };
         if let Some(hidden) = file_name.as_bytes().strip_prefix(b".wh.") {
             return self.whiteout(parent, OsStr::from_bytes(hidden));
         }
@@ -132,7 +142,9 @@ impl Unpacker {
         self.count(entry.size())?;
         if let Some(written) = &mut self.written {
             // Its folders are this layer's too, even if the archive does not list them.
-            destination.ancestors().all(|path| written.insert(self.hasher.hash_one(path)));
+            destination
+                .ancestors()
+                .all(|path| written.insert(self.hasher.hash_one(path)));
         }
 
         // Nothing is opened in place: what is there may be a link, or share its content with one.
@@ -143,7 +155,11 @@ impl Unpacker {
         }
         let header = entry.header();
         let id = |id: io::Result<u64>| id.ok().and_then(|id| u32::try_from(id).ok()).unwrap_or(0);
-        let access = Access { mode: header.mode()?, uid: id(header.uid()), gid: id(header.gid()) };
+        let access = Access {
+            mode: header.mode()?,
+            uid: id(header.uid()),
+            gid: id(header.gid()),
+        };
         match kind {
             EntryType::Directory => {
                 fs::create_dir_all(&destination)?;
@@ -168,19 +184,29 @@ impl Unpacker {
         self.bytes = self.bytes.saturating_add(size);
         self.entries += 1;
         if self.bytes > MAX_BYTES || self.entries > MAX_ENTRIES {
-            let message = format!("the package is over the limit of {} GiB or {MAX_ENTRIES} files", MAX_BYTES >> 30);
+            let message = format!(
+                "the package is over the limit of {} GiB or {MAX_ENTRIES} files",
+                MAX_BYTES >> 30
+            );
             return Err(Error::new(ErrorKind::TooLarge, message));
         }
         Ok(())
     }
 
     fn aside(&self, path: &Path) -> Option<PathBuf> {
-        let index = self.borrowed.binary_search_by(|borrowed| borrowed.as_path().cmp(path)).ok()?;
+        let index = self
+            .borrowed
+            .binary_search_by(|borrowed| borrowed.as_path().cmp(path))
+            .ok()?;
         Some(self.staging.path().join(index.to_string()))
     }
 
     fn make_parent(&mut self, parent: &Path) -> Result<PathBuf, Error> {
-        if let Some((_, resolved)) = self.last_parent.as_ref().filter(|(named, _)| named == parent) {
+        if let Some((_, resolved)) = self
+            .last_parent
+            .as_ref()
+            .filter(|(named, _)| named == parent)
+        {
             return Ok(resolved.clone());
         }
         if parent.as_os_str().is_empty() {
@@ -194,7 +220,12 @@ impl Unpacker {
                 // A file or a dangling link gives way, as it would under an overlay mount.
                 self.remove(&folder)?;
                 fs::create_dir(&folder)?;
-                Access { mode: 0o755, uid: 0, gid: 0 }.set(&folder)?;
+                Access {
+                    mode: 0o755,
+                    uid: 0,
+                    gid: 0,
+                }
+                .set(&folder)?;
                 self.count(0)?;
                 folder
             }
@@ -205,9 +236,12 @@ impl Unpacker {
 
     /// Where a folder of the package really is, with no link left in its path; `None` if there is no such folder.
     fn resolve(&self, folder: &Path) -> Result<Option<PathBuf>, Error> {
-        let outside = || Error::invalid("its path goes through a link that leads out of /skyhook-package");
+        let outside =
+            || Error::invalid("its path goes through a link that leads out of /skyhook-package");
         match self.root.canonicalize(folder) {
-            Ok(real) if real.starts_with(PACKAGE) => Ok(Some(self.top().join(real)).filter(|real| real.is_dir())),
+            Ok(real) if real.starts_with(PACKAGE) => {
+                Ok(Some(self.top().join(real)).filter(|real| real.is_dir()))
+            }
             Ok(_) => Err(outside()),
             Err(error) => match error.kind() {
                 io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => Ok(None),
@@ -222,12 +256,17 @@ impl Unpacker {
         tree::remove(path)
     }
 
-    fn write_file(&mut self, entry: &mut Entry<impl Read>, destination: &Path) -> Result<(), Error> {
+    fn write_file(
+        &mut self,
+        entry: &mut Entry<impl Read>,
+        destination: &Path,
+    ) -> Result<(), Error> {
         let mut file = File::create_new(destination)?;
         // Dirty pages are not dropped by this advice; the kernel only starts to write them.
         #[cfg(target_os = "linux")]
-        let write_back =
-            |file: &File, from: u64| posix_fadvise(file, from as _, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED);
+        let write_back = |file: &File, from: u64| {
+            posix_fadvise(file, from as _, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED)
+        };
         #[cfg(not(target_os = "linux"))]
         let write_back = |_: &File, _: u64| nix::Result::Ok(());
         let (mut length, mut flushed) = (0, 0);
@@ -247,7 +286,12 @@ impl Unpacker {
             return Err(Error::invalid("the layer ends in the middle of this file"));
         }
         // Builds and bytecode caches compare times.
-        if let Some(time) = entry.header().mtime().ok().and_then(|s| UNIX_EPOCH.checked_add(Duration::from_secs(s))) {
+        if let Some(time) = entry
+            .header()
+            .mtime()
+            .ok()
+            .and_then(|s| UNIX_EPOCH.checked_add(Duration::from_secs(s)))
+        {
             file.set_modified(time)?;
         }
         if self.entries <= FEW_ENTRIES || length >= WRITE_BYTES as u64 {
@@ -267,13 +311,16 @@ impl Unpacker {
                 self.missed_bytes += target.as_os_str().len();
             }
             if self.missed_bytes > MAX_BORROWED_BYTES {
-                let message = "the package has hard links to files outside it whose names take over 1 MiB";
+                let message =
+                    "the package has hard links to files outside it whose names take over 1 MiB";
                 return Err(Error::new(ErrorKind::TooLarge, message));
             }
             // A stand-in, so that links to this link work for the rest of the pass.
             return Ok(File::create_new(destination).map(drop)?);
         };
-        match source.filter(|source| fs::symlink_metadata(source).is_ok_and(|found| !found.is_dir())) {
+        match source
+            .filter(|source| fs::symlink_metadata(source).is_ok_and(|found| !found.is_dir()))
+        {
             Some(source) => Ok(fs::hard_link(source, destination)?),
             None => Err(Error::invalid(format!(
                 "hard link to {:.200}, which is not a file of the image",
@@ -301,7 +348,9 @@ impl Unpacker {
 
     /// Removes what lower layers put at `path`. A whiteout may come after this layer's own files.
     fn hide(&mut self, path: &Path) -> io::Result<()> {
-        let Some(written) = &self.written else { return Ok(()) };
+        let Some(written) = &self.written else {
+            return Ok(());
+        };
         if !written.contains(&self.hasher.hash_one(path)) {
             self.remove(path)
         } else if fs::symlink_metadata(path).is_ok_and(|found| found.is_dir()) {
@@ -324,13 +373,22 @@ fn confined(name: &Path) -> Result<PathBuf, Error> {
         return Err(Error::invalid("a path in a layer may not contain `..`"));
     }
     if name.components().count() > MAX_DEPTH {
-        return Err(Error::new(ErrorKind::TooLarge, format!("the path is over {MAX_DEPTH} folders deep")));
+        return Err(Error::new(
+            ErrorKind::TooLarge,
+            format!("the path is over {MAX_DEPTH} folders deep"),
+        ));
     }
-    Ok(name.components().filter(|part| matches!(part, Component::Normal(_))).collect())
+    Ok(name
+        .components()
+        .filter(|part| matches!(part, Component::Normal(_)))
+        .collect())
 }
 
 fn link_name(entry: &Entry<impl Read>) -> Result<PathBuf, Error> {
-    Ok(entry.link_name()?.ok_or_else(|| Error::invalid("the link has no target"))?.into_owned())
+    Ok(entry
+        .link_name()?
+        .ok_or_else(|| Error::invalid("the link has no target"))?
+        .into_owned())
 }
 
 /// Decoders yield a little at a time, and each write is a system call.

@@ -61,23 +61,40 @@ pub async fn node_logins(image: &str) -> NodeLogins {
     let wanted = image.to_owned();
     let read = tokio::task::spawn_blocking(move || {
         let kubelet = Daemon::find("kubelet");
-        let mut found = NodeLogins { logins: docker_config(&kubelet, &wanted), problems: Vec::new() };
-        let files = kubelet.flag("--image-credential-provider-config").map(|path| config_files(Path::new(path)));
+        let mut found = NodeLogins {
+            logins: docker_config(&kubelet, &wanted),
+            problems: Vec::new(),
+        };
+        let files = kubelet
+            .flag("--image-credential-provider-config")
+            .map(|path| config_files(Path::new(path)));
         let mut providers = Vec::new();
         for file in files.unwrap_or_default() {
             match read_providers(&file) {
                 Ok(more) => providers.extend(more),
-                Err(problem) => found.problems.push(format!("{}: {problem}", file.display())),
+                Err(problem) => found
+                    .problems
+                    .push(format!("{}: {problem}", file.display())),
             }
         }
         (kubelet, providers, found)
     });
     let (kubelet, providers, mut found) = read.await.unwrap_or_default();
-    let programs = Path::new(kubelet.flag("--image-credential-provider-bin-dir").unwrap_or("/"));
-    for provider in providers.iter().filter(|p| p.match_images.iter().any(|glob| credentials::matches(glob, image))) {
+    let programs = Path::new(
+        kubelet
+            .flag("--image-credential-provider-bin-dir")
+            .unwrap_or("/"),
+    );
+    for provider in providers.iter().filter(|p| {
+        p.match_images
+            .iter()
+            .any(|glob| credentials::matches(glob, image))
+    }) {
         match provider.ask(programs, &kubelet.environment, image).await {
             Ok(keyring) => found.logins.extend(keyring.lookup(image)),
-            Err(problem) => found.problems.push(format!("credential provider {} {problem}", provider.name)),
+            Err(problem) => found
+                .problems
+                .push(format!("credential provider {} {problem}", provider.name)),
         }
     }
     found
@@ -93,7 +110,9 @@ fn docker_config(kubelet: &Daemon, image: &str) -> Vec<Login> {
         root.join(".dockercfg"),
         home.join(".dockercfg"),
     ];
-    let keyring = files.iter().find_map(|file| Keyring::parse(&fs::read(file).ok()?));
+    let keyring = files
+        .iter()
+        .find_map(|file| Keyring::parse(&fs::read(file).ok()?));
     keyring.unwrap_or_default().lookup(image).collect()
 }
 
@@ -103,32 +122,58 @@ fn config_files(path: &Path) -> Vec<PathBuf> {
         return vec![path.to_owned()];
     }
     let mut files = containerd::expand(&path.join("*"));
-    files.retain(|file| file.extension().is_some_and(|ext| ext == "json" || ext == "yaml" || ext == "yml"));
+    files.retain(|file| {
+        file.extension()
+            .is_some_and(|ext| ext == "json" || ext == "yaml" || ext == "yml")
+    });
     files
 }
 
 fn read_providers(file: &Path) -> Result<Vec<Provider>, String> {
     let text = fs::read_to_string(file).map_err(|error| error.to_string())?;
     // The parser's error quotes the file, whose `env` may hold keys.
-    let config: ProviderConfig = serde_saphyr::from_str(&text).map_err(|_| "not a CredentialProviderConfig")?;
+    let config: ProviderConfig =
+        serde_saphyr::from_str(&text).map_err(|_| "not a CredentialProviderConfig")?;
     Ok(config.providers)
 }
 
 impl Provider {
-    async fn ask(&self, programs: &Path, kubelets: &BTreeMap<String, String>, image: &str) -> Result<Keyring, String> {
+    async fn ask(
+        &self,
+        programs: &Path,
+        kubelets: &BTreeMap<String, String>,
+        image: &str,
+    ) -> Result<Keyring, String> {
         #[derive(Deserialize)]
         struct Response {
             auth: Option<Keyring>,
         }
-        if self.token_attributes.as_ref().is_some_and(|it| it.require_service_account) {
-            return Err("serves only pods with a service account; give the chart a pull secret".into());
+        if self
+            .token_attributes
+            .as_ref()
+            .is_some_and(|it| it.require_service_account)
+        {
+            return Err(
+                "serves only pods with a service account; give the chart a pull secret".into(),
+            );
         }
-        let request =
-            serde_json::json!({ "apiVersion": self.api_version, "kind": "CredentialProviderRequest", "image": image });
+        let request = serde_json::json!({ "apiVersion": self.api_version, "kind": "CredentialProviderRequest", "image": image });
         let mut command = Command::new(programs.join(&self.name));
-        command.args(self.args.iter().flatten()).env_clear().envs(kubelets);
-        command.envs(self.env.iter().flatten().map(|variable| (&variable.name, &variable.value)));
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+        command
+            .args(self.args.iter().flatten())
+            .env_clear()
+            .envs(kubelets);
+        command.envs(
+            self.env
+                .iter()
+                .flatten()
+                .map(|variable| (&variable.name, &variable.value)),
+        );
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .kill_on_drop(true);
         let run = async {
             let mut child = command.spawn()?;
             if let Some(mut stdin) = child.stdin.take() {
@@ -137,14 +182,20 @@ impl Provider {
             }
             child.wait_with_output().await
         };
-        let output = tokio::time::timeout(TIMEOUT, run).await.map_err(|_| format!("gave no answer in {TIMEOUT:?}"))?;
+        let output = tokio::time::timeout(TIMEOUT, run)
+            .await
+            .map_err(|_| format!("gave no answer in {TIMEOUT:?}"))?;
         let output = output.map_err(|error| format!("cannot run: {error}"))?;
         if !output.status.success() {
             let stderr = String::from_utf8_lossy(&output.stderr);
-            return Err(format!("failed ({}): {:.200}", output.status, stderr.lines().last().unwrap_or_default()));
+            return Err(format!(
+                "failed ({}): {:.200}",
+                output.status,
+                stderr.lines().last().unwrap_or_default()
+            ));
         }
-        let response: Response =
-            serde_json::from_slice(&output.stdout).map_err(|_| "did not print a CredentialProviderResponse")?;
+        let response: Response = serde_json::from_slice(&output.stdout)
+            .map_err(|_| "did not print a CredentialProviderResponse")?;
         Ok(response.auth.unwrap_or_default())
     }
 }
@@ -161,14 +212,21 @@ mod tests {
         }]});
         let file = tempfile::NamedTempFile::new().unwrap();
         fs::write(&file, config.to_string()).unwrap();
-        read_providers(file.path()).unwrap()[0].ask(Path::new("/bin"), &BTreeMap::new(), "r.example/pkg").await
+        read_providers(file.path()).unwrap()[0]
+            .ask(Path::new("/bin"), &BTreeMap::new(), "r.example/pkg")
+            .await
     }
 
     #[tokio::test]
     async fn a_provider_gets_the_request_and_its_environment() {
         let script = r#"read -r request; case $request in *r.example/pkg*)
             printf '{"auth": {"*.example": {"username": "u", "password": "%s"}}}' "$WORD";; esac"#;
-        let login = ask(script).await.unwrap().lookup("r.example/pkg").next().unwrap();
+        let login = ask(script)
+            .await
+            .unwrap()
+            .lookup("r.example/pkg")
+            .next()
+            .unwrap();
         assert_eq!(login.basic(), Some(("u".into(), "sesame".into())));
     }
 
@@ -176,13 +234,20 @@ mod tests {
     async fn a_provider_that_needs_a_pods_token_is_not_run() {
         let config = "{name: 'false', matchImages: [], apiVersion: v1, tokenAttributes: {requireServiceAccount: true}}";
         let provider: Provider = serde_saphyr::from_str(config).unwrap();
-        let problem = provider.ask(Path::new("/bin"), &BTreeMap::new(), "r.example/pkg").await.err().unwrap();
+        let problem = provider
+            .ask(Path::new("/bin"), &BTreeMap::new(), "r.example/pkg")
+            .await
+            .err()
+            .unwrap();
         assert!(problem.contains("service account"), "{problem}");
     }
 
     #[tokio::test]
     async fn a_failing_provider_says_why() {
-        let problem = ask("echo no role attached >&2; exit 3").await.err().unwrap();
+        let problem = ask("echo no role attached >&2; exit 3")
+            .await
+            .err()
+            .unwrap();
         assert!(problem.contains("no role attached"), "{problem}");
     }
 }

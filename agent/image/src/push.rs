@@ -17,8 +17,8 @@ use oci_client::{
     client::{ClientConfig, ClientProtocol},
     errors::{OciDistributionError, OciErrorCode},
     manifest::{
-        IMAGE_CONFIG_MEDIA_TYPE, IMAGE_LAYER_GZIP_MEDIA_TYPE, IMAGE_LAYER_MEDIA_TYPE, OCI_IMAGE_INDEX_MEDIA_TYPE,
-        OCI_IMAGE_MEDIA_TYPE,
+        IMAGE_CONFIG_MEDIA_TYPE, IMAGE_LAYER_GZIP_MEDIA_TYPE, IMAGE_LAYER_MEDIA_TYPE,
+        OCI_IMAGE_INDEX_MEDIA_TYPE, OCI_IMAGE_MEDIA_TYPE,
     },
 };
 pub use oci_client::{Reference, secrets::RegistryAuth};
@@ -43,13 +43,21 @@ pub struct Layer {
 
 impl Layer {
     pub fn uncompressed(tar: Vec<u8>) -> Self {
-        Self { media_type: IMAGE_LAYER_MEDIA_TYPE.into(), diff_id: digest(&tar), blob: tar }
+        Self {
+            media_type: IMAGE_LAYER_MEDIA_TYPE.into(),
+            diff_id: digest(&tar),
+            blob: tar,
+        }
     }
 
     pub fn gzip(tar: &[u8]) -> Result<Self> {
         let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
         encoder.write_all(tar)?;
-        Ok(Self { media_type: IMAGE_LAYER_GZIP_MEDIA_TYPE.into(), diff_id: digest(tar), blob: encoder.finish()? })
+        Ok(Self {
+            media_type: IMAGE_LAYER_GZIP_MEDIA_TYPE.into(),
+            diff_id: digest(tar),
+            blob: encoder.finish()?,
+        })
     }
 
     /// `folder` without any `.git`, placed at `path` in the image. Modes and symbolic links are kept. Owners are root
@@ -58,8 +66,14 @@ impl Layer {
         let mut tar = tar::Builder::new(Vec::new());
         let mut pending = vec![(folder.canonicalize()?, PathBuf::from(path))];
         while let Some((from, to)) = pending.pop() {
-            let inside = append(&mut tar, &from, &to).with_context(|| format!("cannot read {}", from.display()))?;
-            pending.extend(inside.iter().rev().map(|name| (from.join(name), to.join(name))));
+            let inside = append(&mut tar, &from, &to)
+                .with_context(|| format!("cannot read {}", from.display()))?;
+            pending.extend(
+                inside
+                    .iter()
+                    .rev()
+                    .map(|name| (from.join(name), to.join(name))),
+            );
         }
         Self::gzip(&tar.into_inner()?)
     }
@@ -90,7 +104,10 @@ fn append(tar: &mut tar::Builder<Vec<u8>>, from: &Path, to: &Path) -> Result<Vec
         tar.append_link(&mut header, to, from.read_link()?)?;
     } else if metadata.is_dir() {
         tar.append_data(&mut header, to, io::empty())?;
-        names = from.read_dir()?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<_>>()?;
+        names = from
+            .read_dir()?
+            .map(|entry| Ok(entry?.file_name()))
+            .collect::<io::Result<_>>()?;
     } else {
         ensure!(metadata.is_file(), "it is not a file, a folder or a link");
         tar.append_data(&mut header, to, File::open(from)?)?;
@@ -110,7 +127,11 @@ pub struct Image {
 impl Image {
     /// An image for this machine's architecture.
     pub fn new(layers: Vec<Layer>) -> Self {
-        Self { architecture: host_architecture().into(), layers, command: Vec::new() }
+        Self {
+            architecture: host_architecture().into(),
+            layers,
+            command: Vec::new(),
+        }
     }
 }
 
@@ -135,17 +156,26 @@ impl Bundle {
         let mut bundle = Self::default();
         let entries: Vec<Value> = images.iter().map(|image| bundle.add_image(image)).collect();
         let index = json!({"schemaVersion": 2, "mediaType": OCI_IMAGE_INDEX_MEDIA_TYPE, "manifests": entries});
-        bundle.manifests.push((OCI_IMAGE_INDEX_MEDIA_TYPE, index.to_string()));
+        bundle
+            .manifests
+            .push((OCI_IMAGE_INDEX_MEDIA_TYPE, index.to_string()));
         bundle
     }
 
     pub fn digest(&self) -> String {
-        self.manifests.last().map(|(_, manifest)| digest(manifest.as_bytes())).unwrap_or_default()
+        self.manifests
+            .last()
+            .map(|(_, manifest)| digest(manifest.as_bytes()))
+            .unwrap_or_default()
     }
 
     /// Returns its entry for an index.
     fn add_image(&mut self, image: &Image) -> Value {
-        let layers: Vec<Value> = image.layers.iter().map(|it| self.add_blob(&it.media_type, &it.blob)).collect();
+        let layers: Vec<Value> = image
+            .layers
+            .iter()
+            .map(|it| self.add_blob(&it.media_type, &it.blob))
+            .collect();
         let diff_ids: Vec<_> = image.layers.iter().map(|layer| &layer.diff_id).collect();
         let config = json!({
             "os": "linux", "architecture": image.architecture,
@@ -153,10 +183,13 @@ impl Bundle {
             "config": {"Env": [PATH], "Cmd": image.command},
         });
         let config = self.add_blob(IMAGE_CONFIG_MEDIA_TYPE, config.to_string().as_bytes());
-        let manifest =
-            json!({"schemaVersion": 2, "mediaType": OCI_IMAGE_MEDIA_TYPE, "config": config, "layers": layers});
+        let manifest = json!({"schemaVersion": 2, "mediaType": OCI_IMAGE_MEDIA_TYPE, "config": config, "layers": layers});
         let manifest = manifest.to_string();
-        let mut entry = describe(OCI_IMAGE_MEDIA_TYPE, &digest(manifest.as_bytes()), manifest.len());
+        let mut entry = describe(
+            OCI_IMAGE_MEDIA_TYPE,
+            &digest(manifest.as_bytes()),
+            manifest.len(),
+        );
         entry["platform"] = json!({"os": "linux", "architecture": image.architecture});
         self.manifests.push((OCI_IMAGE_MEDIA_TYPE, manifest));
         entry
@@ -164,7 +197,9 @@ impl Bundle {
 
     fn add_blob(&mut self, media_type: &str, blob: &[u8]) -> Value {
         let digest = digest(blob);
-        self.blobs.entry(digest.clone()).or_insert_with(|| blob.to_vec());
+        self.blobs
+            .entry(digest.clone())
+            .or_insert_with(|| blob.to_vec());
         describe(media_type, &digest, blob.len())
     }
 }
@@ -183,27 +218,42 @@ pub struct Target {
 impl Target {
     pub fn new(reference: Reference, login: RegistryAuth, plain_http: bool) -> Result<Self> {
         let client = Client::try_from(ClientConfig {
-            protocol: if plain_http { ClientProtocol::Http } else { ClientProtocol::Https },
+            protocol: if plain_http {
+                ClientProtocol::Http
+            } else {
+                ClientProtocol::Https
+            },
             use_monolithic_push: true,
             connect_timeout: Some(Duration::from_secs(10)),
             ..ClientConfig::default()
         })?;
-        Ok(Self { client, reference, login })
+        Ok(Self {
+            client,
+            reference,
+            login,
+        })
     }
 
     /// The digest that the tag stands for now, if the registry shows one.
     pub async fn digest(&self) -> Result<Option<String>> {
         use OciDistributionError::*;
         use OciErrorCode::{Denied, ManifestUnknown, NameUnknown, NotFound};
-        match self.client.fetch_manifest_digest(&self.reference, &self.login).await {
+        match self
+            .client
+            .fetch_manifest_digest(&self.reference, &self.login)
+            .await
+        {
             Ok(digest) => Ok(Some(digest)),
             // Some registries answer for a repository that does not exist yet as for a private one.
-            Err(ImageManifestNotFoundError(_) | ServerError { code: 404, .. } | UnauthorizedError { .. }) => Ok(None),
+            Err(
+                ImageManifestNotFoundError(_)
+                | ServerError { code: 404, .. }
+                | UnauthorizedError { .. },
+            ) => Ok(None),
             Err(RegistryError { envelope, .. })
-                if envelope
-                    .errors
-                    .iter()
-                    .all(|it| matches!(it.code, ManifestUnknown | NameUnknown | NotFound | Denied)) =>
+                if envelope.errors.iter().all(|it| {
+                    matches!(it.code, ManifestUnknown | NameUnknown | NotFound | Denied)
+                }) =>
             {
                 Ok(None)
             }
@@ -212,8 +262,14 @@ impl Target {
     }
 
     pub async fn push(&self, bundle: Bundle) -> Result<()> {
-        let Self { client, reference, login } = self;
-        client.auth(reference, login, RegistryOperation::Push).await?;
+        let Self {
+            client,
+            reference,
+            login,
+        } = self;
+        client
+            .auth(reference, login, RegistryOperation::Push)
+            .await?;
         for (digest, blob) in bundle.blobs {
             client.push_blob(reference, blob, &digest).await?;
         }
@@ -221,7 +277,9 @@ impl Target {
         for (place, (media_type, manifest)) in bundle.manifests.into_iter().enumerate() {
             let by_digest = reference.clone_with_digest(digest(manifest.as_bytes()));
             let name = if place == last { reference } else { &by_digest };
-            client.push_manifest_raw(name, manifest, media_type.parse()?).await?;
+            client
+                .push_manifest_raw(name, manifest, media_type.parse()?)
+                .await?;
         }
         Ok(())
     }

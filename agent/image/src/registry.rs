@@ -71,17 +71,36 @@ impl<'a> Repository<'a> {
         let (registry, mirrors) = (name.registry.clone(), mirrors.clone());
         let read = tokio::task::spawn_blocking(move || {
             let daemon = Daemon::find("containerd");
-            let path = daemon.flag("--config").or(daemon.flag("-c")).unwrap_or("/etc/containerd/config.toml");
+            let path = daemon
+                .flag("--config")
+                .or(daemon.flag("-c"))
+                .unwrap_or("/etc/containerd/config.toml");
             let config = containerd::Config::load(Path::new(path))?;
-            let ours = std::env::vars_os().filter_map(|(k, v)| Some((k.into_string().ok()?, v.into_string().ok()?)));
-            let proxies = [&ours.collect(), &daemon.environment].into_iter().find_map(Proxies::from_environment);
+            let ours = std::env::vars_os()
+                .filter_map(|(k, v)| Some((k.into_string().ok()?, v.into_string().ok()?)));
+            let proxies = [&ours.collect(), &daemon.environment]
+                .into_iter()
+                .find_map(Proxies::from_environment);
             let mirrors = mirrors.get(&registry).map_or(&[][..], Vec::as_slice);
-            endpoint::discover(&registry, mirrors, &config).map(|found| (found, proxies.unwrap_or_default(), config))
+            endpoint::discover(&registry, mirrors, &config)
+                .map(|found| (found, proxies.unwrap_or_default(), config))
         });
         let (endpoints, proxies, containerd) = read.await??;
-        let session = |endpoint| Session { endpoint, authorization: None, unreachable: None };
+        let session = |endpoint| Session {
+            endpoint,
+            authorization: None,
+            unreachable: None,
+        };
         let sessions = endpoints.into_iter().map(session).collect();
-        Ok(Self { name, sessions, clients, proxies, containerd, pull_secrets, node_logins: Default::default() })
+        Ok(Self {
+            name,
+            sessions,
+            clients,
+            proxies,
+            containerd,
+            pull_secrets,
+            node_logins: Default::default(),
+        })
     }
 
     /// A manifest or an image config, checked against the digest that it was asked by.
@@ -98,8 +117,11 @@ impl<'a> Repository<'a> {
         let mut failures = Vec::new();
         for index in 0..self.sessions.len() {
             let session = &self.sessions[index];
-            let capable =
-                if matches!(object, Object::Tag(_)) { session.endpoint.resolves } else { session.endpoint.pulls };
+            let capable = if matches!(object, Object::Tag(_)) {
+                session.endpoint.resolves
+            } else {
+                session.endpoint.pulls
+            };
             if !capable {
                 continue;
             }
@@ -114,8 +136,10 @@ impl<'a> Repository<'a> {
                     return Ok(response);
                 }
                 Err(error) => {
-                    session.unreachable = (error.kind == ErrorKind::Unreachable).then(|| error.clone());
-                    failures.push(error.context(session.endpoint.root.origin().ascii_serialization()));
+                    session.unreachable =
+                        (error.kind == ErrorKind::Unreachable).then(|| error.clone());
+                    failures
+                        .push(error.context(session.endpoint.root.origin().ascii_serialization()));
                 }
             }
         }
@@ -129,13 +153,21 @@ impl<'a> Repository<'a> {
         offset: u64,
     ) -> Result<(Response, Option<HeaderValue>), Error> {
         let endpoint = &session.endpoint;
-        let mut headers = HeaderMap::from_iter([(header::ACCEPT, HeaderValue::from_static(manifest::ACCEPT))]);
-        let range = (offset > 0).then(|| HeaderValue::try_from(format!("bytes={offset}-")).expect("it is ASCII"));
+        let mut headers =
+            HeaderMap::from_iter([(header::ACCEPT, HeaderValue::from_static(manifest::ACCEPT))]);
+        let range = (offset > 0)
+            .then(|| HeaderValue::try_from(format!("bytes={offset}-")).expect("it is ASCII"));
         headers.extend(range.map(|range| (header::RANGE, range)));
         let send = async |authorization: Option<HeaderValue>| {
-            let mut private = Private { headers: endpoint.headers.clone(), form: None };
-            private.headers.extend(authorization.map(|value| (header::AUTHORIZATION, value)));
-            self.send(endpoint, self.url(endpoint, object), &headers, private).await
+            let mut private = Private {
+                headers: endpoint.headers.clone(),
+                form: None,
+            };
+            private
+                .headers
+                .extend(authorization.map(|value| (header::AUTHORIZATION, value)));
+            self.send(endpoint, self.url(endpoint, object), &headers, private)
+                .await
         };
         let mut response = send(session.authorization.clone()).await?;
         if !is_refusal(response.status()) {
@@ -149,11 +181,22 @@ impl<'a> Repository<'a> {
         for from_node in [false, true] {
             let logins: Vec<_> = if from_node {
                 let image = self.image(&self.name.registry);
-                let node = self.node_logins.get_or_init(|| provider::node_logins(&image)).await;
+                let node = self
+                    .node_logins
+                    .get_or_init(|| provider::node_logins(&image))
+                    .await;
                 problems.extend(node.problems.iter().cloned());
-                node.logins.iter().cloned().map(Some).chain([None]).collect()
+                node.logins
+                    .iter()
+                    .cloned()
+                    .map(Some)
+                    .chain([None])
+                    .collect()
             } else {
-                self.given_logins(endpoint, &mut problems).into_iter().map(Some).collect()
+                self.given_logins(endpoint, &mut problems)
+                    .into_iter()
+                    .map(Some)
+                    .collect()
             };
             for login in logins {
                 if tried.contains(&login) {
@@ -173,7 +216,10 @@ impl<'a> Repository<'a> {
             0 => "no pull secret or credential provider has a login for this image".to_owned(),
             count => format!("refused each of {count} login(s) for this image"),
         });
-        Err(Error::new(ErrorKind::Unauthorized, format!("{}; {}", failure(response).await, problems.join("; "))))
+        Err(Error::new(
+            ErrorKind::Unauthorized,
+            format!("{}; {}", failure(response).await, problems.join("; ")),
+        ))
     }
 
     fn image(&self, host: &str) -> String {
@@ -182,11 +228,16 @@ impl<'a> Repository<'a> {
 
     /// As with containerd, a mirror is offered the image's logins too.
     fn given_logins(&self, endpoint: &Endpoint, problems: &mut Vec<String>) -> Vec<Login> {
-        let images = [self.image(&endpoint.host()), self.image(&self.name.registry)];
+        let images = [
+            self.image(&endpoint.host()),
+            self.image(&self.name.registry),
+        ];
         let mut logins = Vec::new();
         for (index, secret) in self.pull_secrets.iter().enumerate() {
             match Keyring::parse(secret) {
-                Some(keyring) => logins.extend(images.iter().flat_map(|image| keyring.lookup(image))),
+                Some(keyring) => {
+                    logins.extend(images.iter().flat_map(|image| keyring.lookup(image)))
+                }
                 None => problems.push(format!("pull secret {} is not a Docker config", index + 1)),
             }
         }
@@ -200,8 +251,12 @@ impl<'a> Repository<'a> {
         challenge: &Challenge,
         login: Option<&Login>,
     ) -> Result<Option<HeaderValue>, Error> {
-        let send = async |url: Url, private: Private| self.send(endpoint, url, &HeaderMap::new(), private).await;
-        challenge.answer(login, &endpoint.root, &self.name.repository, send).await
+        let send = async |url: Url, private: Private| {
+            self.send(endpoint, url, &HeaderMap::new(), private).await
+        };
+        challenge
+            .answer(login, &endpoint.root, &self.name.repository, send)
+            .await
     }
 
     fn url(&self, endpoint: &Endpoint, object: Object<'_>) -> Url {
@@ -211,7 +266,11 @@ impl<'a> Repository<'a> {
             Object::Blob(digest) => format!("blobs/{digest}"),
         };
         let mut url = endpoint.root.clone();
-        url.set_path(&format!("{}/{}/{tail}", endpoint.root.path().trim_end_matches('/'), self.name.repository));
+        url.set_path(&format!(
+            "{}/{}/{tail}",
+            endpoint.root.path().trim_end_matches('/'),
+            self.name.repository
+        ));
         // Tells a mirror which registry it stands in for.
         let registry = self.name.registry.as_str();
         if endpoint.host() != registry && endpoint.host() != "registry-1.docker.io" {
@@ -231,20 +290,35 @@ impl<'a> Repository<'a> {
         let (home, nothing) = (url.origin(), Private::default());
         for _ in 0..MAX_REDIRECTS {
             let client = self.clients.get(&url, &endpoint.tls, &self.proxies).await?;
-            let private = if url.origin() == home { &private } else { &nothing };
+            let private = if url.origin() == home {
+                &private
+            } else {
+                &nothing
+            };
             let request = match &private.form {
-                Some(form) => client.post(url.clone()).header(header::CONTENT_TYPE, FORM).body(form.clone()),
+                Some(form) => client
+                    .post(url.clone())
+                    .header(header::CONTENT_TYPE, FORM)
+                    .body(form.clone()),
                 None => client.get(url.clone()),
             };
-            let request = request.headers(headers.clone()).headers(private.headers.clone());
+            let request = request
+                .headers(headers.clone())
+                .headers(private.headers.clone());
             let response = request.send().await.map_err(Error::unreachable)?;
-            let location = response.headers().get(header::LOCATION).filter(|_| response.status().is_redirection());
+            let location = response
+                .headers()
+                .get(header::LOCATION)
+                .filter(|_| response.status().is_redirection());
             match location.and_then(|location| url.join(location.to_str().ok()?).ok()) {
                 Some(next) => url = next,
                 None => return Ok(response),
             }
         }
-        Err(Error::new(ErrorKind::Unreachable, format!("more than {MAX_REDIRECTS} redirects")))
+        Err(Error::new(
+            ErrorKind::Unreachable,
+            format!("more than {MAX_REDIRECTS} redirects"),
+        ))
     }
 }
 
@@ -253,7 +327,11 @@ fn is_refusal(status: StatusCode) -> bool {
 }
 
 async fn successful(response: Response) -> Result<Response, Error> {
-    if response.status().is_success() { Ok(response) } else { Err(failure(response).await) }
+    if response.status().is_success() {
+        Ok(response)
+    } else {
+        Err(failure(response).await)
+    }
 }
 
 /// The status, with the registry's own words if it has any.
@@ -265,8 +343,14 @@ async fn failure(response: Response) -> Error {
         _ if is_refusal(status) => ErrorKind::Unauthorized,
         _ => ErrorKind::Unreachable,
     };
-    let json = body(response).await.ok().and_then(|body| serde_json::from_slice::<serde_json::Value>(&body).ok());
-    match json.as_ref().and_then(|json| json.pointer("/errors/0/message")?.as_str()) {
+    let json = body(response)
+        .await
+        .ok()
+        .and_then(|body| serde_json::from_slice::<serde_json::Value>(&body).ok());
+    match json
+        .as_ref()
+        .and_then(|json| json.pointer("/errors/0/message")?.as_str())
+    {
         Some(words) => Error::new(kind, format!("{status} ({words:.200})")),
         None => Error::new(kind, status.to_string()),
     }
@@ -276,7 +360,10 @@ async fn body(mut response: Response) -> Result<Vec<u8>, Error> {
     let mut content = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(Error::unreachable)? {
         if content.len() + chunk.len() > MAX_DOCUMENT_BYTES {
-            let message = format!("a manifest or config is over the limit of {} MiB", MAX_DOCUMENT_BYTES >> 20);
+            let message = format!(
+                "a manifest or config is over the limit of {} MiB",
+                MAX_DOCUMENT_BYTES >> 20
+            );
             return Err(Error::new(ErrorKind::TooLarge, message));
         }
         content.extend_from_slice(&chunk);
@@ -291,10 +378,20 @@ fn most_telling(failures: Vec<Error>) -> Error {
         ErrorKind::NotFound => 1,
         _ => 2,
     };
-    let Some(kind) = failures.iter().map(|failure| failure.kind).max_by_key(weight) else {
-        return Error::new(ErrorKind::Unreachable, "hosts.toml gives no host the `resolve` and `pull` capabilities");
+    let Some(kind) = failures
+        .iter()
+        .map(|failure| failure.kind)
+        .max_by_key(weight)
+    else {
+        return Error::new(
+            ErrorKind::Unreachable,
+            "hosts.toml gives no host the `resolve` and `pull` capabilities",
+        );
     };
-    let mut messages: Vec<_> = failures.into_iter().map(|failure| failure.message).collect();
+    let mut messages: Vec<_> = failures
+        .into_iter()
+        .map(|failure| failure.message)
+        .collect();
     messages.dedup();
     Error::new(kind, messages.join("; "))
 }

@@ -60,7 +60,12 @@ pub struct Store {
 impl Store {
     pub fn new(settings: Settings) -> Self {
         let Settings { cache, mirrors } = settings;
-        Self { cache, mirrors: Arc::new(mirrors), clients: Clients::default(), locks: Mutex::default() }
+        Self {
+            cache,
+            mirrors: Arc::new(mirrors),
+            clients: Clients::default(),
+            locks: Mutex::default(),
+        }
     }
 
     /// `pull_secrets` are the contents of `.dockerconfigjson` or `.dockercfg` files.
@@ -72,15 +77,22 @@ impl Store {
             Some(digest) => format!("{}@{digest}", source.repository),
             None => format!("{}:{tag}", source.repository),
         };
-        self.fetch_tagged(source, &tag, pull_secrets).await.map_err(|error| {
-            if error.kind == ErrorKind::Unreachable {
-                self.clients.forget();
-            }
-            error.context(name)
-        })
+        self.fetch_tagged(source, &tag, pull_secrets)
+            .await
+            .map_err(|error| {
+                if error.kind == ErrorKind::Unreachable {
+                    self.clients.forget();
+                }
+                error.context(name)
+            })
     }
 
-    async fn fetch_tagged(&self, source: &Source, tag: &str, pull_secrets: &[Vec<u8>]) -> Result<Image, Error> {
+    async fn fetch_tagged(
+        &self,
+        source: &Source,
+        tag: &str,
+        pull_secrets: &[Vec<u8>],
+    ) -> Result<Image, Error> {
         let name = Name::parse(&source.repository)?;
         let pinned = source.digest.as_deref().map(Digest::parse).transpose()?;
         if let Some(digest) = &pinned {
@@ -93,31 +105,44 @@ impl Store {
             name::check_tag(tag)?;
         }
 
-        let mut repository = Repository::open(name, &self.mirrors, &self.clients, pull_secrets).await?;
-        let top = repository.document(pinned.as_ref().map_or(Object::Tag(tag), Object::Manifest)).await?;
+        let mut repository =
+            Repository::open(name, &self.mirrors, &self.clients, pull_secrets).await?;
+        let top = repository
+            .document(pinned.as_ref().map_or(Object::Tag(tag), Object::Manifest))
+            .await?;
         let digest = pinned.unwrap_or_else(|| Digest::of(&top));
         let _guard = self.lock(&digest.folder_name()).lock_owned().await;
         let image = self.image(&digest);
         if !image.dir.is_dir() {
             let layers = manifest::layers(&mut repository, &top).await?;
-            self.unpack(&mut repository, &layers, &digest).await.map_err(|error| match error.kind {
-                ErrorKind::DiskFull | ErrorKind::Io => {
-                    error.context(format!("cannot write to {}", self.cache.display()))
-                }
-                _ => error,
-            })?;
+            self.unpack(&mut repository, &layers, &digest)
+                .await
+                .map_err(|error| match error.kind {
+                    ErrorKind::DiskFull | ErrorKind::Io => {
+                        error.context(format!("cannot write to {}", self.cache.display()))
+                    }
+                    _ => error,
+                })?;
         }
         Ok(image)
     }
 
-    async fn unpack(&self, repository: &mut Repository<'_>, layers: &[Layer], digest: &Digest) -> Result<(), Error> {
+    async fn unpack(
+        &self,
+        repository: &mut Repository<'_>,
+        layers: &[Layer],
+        digest: &Digest,
+    ) -> Result<(), Error> {
         let mut borrowed = Vec::new();
         for _ in 0..MAX_PASSES {
             let (cache, name) = (self.cache.clone(), digest.folder_name());
-            let mut unpacker = spawn_blocking(move || Unpacker::new(staging(&cache, &name)?, borrowed)).await??;
+            let mut unpacker =
+                spawn_blocking(move || Unpacker::new(staging(&cache, &name)?, borrowed)).await??;
             for layer in layers {
                 let applied = download::apply(repository, layer, unpacker).await;
-                unpacker = applied.map_err(|error| error.context(format!("layer {:.19}", layer.digest.to_string())))?;
+                unpacker = applied.map_err(|error| {
+                    error.context(format!("layer {:.19}", layer.digest.to_string()))
+                })?;
             }
             let destination = self.image(digest).dir;
             match spawn_blocking(move || unpacker.finish(&destination)).await?? {
@@ -125,13 +150,18 @@ impl Store {
                 None => return Ok(()),
             }
         }
-        Err(Error::invalid("its hard links form too long a chain outside /skyhook-package"))
+        Err(Error::invalid(
+            "its hard links form too long a chain outside /skyhook-package",
+        ))
     }
 
     /// Removes cached images other than these digests, and leftovers of interrupted fetches.
     /// A digest that is being fetched is left alone.
     pub async fn collect(&self, keep: &BTreeSet<String>) -> io::Result<()> {
-        let keep: BTreeSet<_> = keep.iter().filter_map(|text| Some(Digest::parse(text).ok()?.folder_name())).collect();
+        let keep: BTreeSet<_> = keep
+            .iter()
+            .filter_map(|text| Some(Digest::parse(text).ok()?.folder_name()))
+            .collect();
         let mut entries = match tokio::fs::read_dir(&self.cache).await {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
             entries => entries?,
@@ -141,7 +171,12 @@ impl Store {
             if keep.contains(&name) {
                 continue;
             }
-            let Ok(guard) = self.lock(name.split('.').next().unwrap_or(&name)).try_lock_owned() else { continue };
+            let Ok(guard) = self
+                .lock(name.split('.').next().unwrap_or(&name))
+                .try_lock_owned()
+            else {
+                continue;
+            };
             let (path, doomed) = (entry.path(), entry.path().with_extension("old"));
             spawn_blocking(move || {
                 let _guard = guard;
@@ -161,7 +196,10 @@ impl Store {
     }
 
     fn image(&self, digest: &Digest) -> Image {
-        Image { digest: digest.to_string(), dir: self.cache.join(digest.folder_name()) }
+        Image {
+            digest: digest.to_string(),
+            dir: self.cache.join(digest.folder_name()),
+        }
     }
 
     fn lock(&self, name: &str) -> Arc<tokio::sync::Mutex<()>> {
@@ -178,6 +216,11 @@ fn staging(cache: &Path, name: &str) -> io::Result<tempfile::TempDir> {
         fs::create_dir_all(parent)?;
     }
     // Images hold set-uid programs and private content, which local users have no business with.
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(cache)?;
-    tempfile::Builder::new().prefix(&format!("{name}.")).tempdir_in(cache)
+    fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(cache)?;
+    tempfile::Builder::new()
+        .prefix(&format!("{name}."))
+        .tempdir_in(cache)
 }

@@ -40,17 +40,30 @@ impl Proxies {
                 .find(|v| !v.is_empty())
                 .cloned()
         };
-        let proxies = Self { http: get("HTTP_PROXY"), https: get("HTTPS_PROXY"), except: get("NO_PROXY") };
+        let proxies = Self {
+            http: get("HTTP_PROXY"),
+            https: get("HTTPS_PROXY"),
+            except: get("NO_PROXY"),
+        };
         (proxies.http.is_some() || proxies.https.is_some()).then_some(proxies)
     }
 
     fn apply(&self, builder: ClientBuilder) -> reqwest::Result<ClientBuilder> {
         // As in Go, whose programs these variables were written for: loopback is direct, and `*.x` means `.x`.
-        let except = self.except.as_deref().unwrap_or_default().replace("*.", ".");
+        let except = self
+            .except
+            .as_deref()
+            .unwrap_or_default()
+            .replace("*.", ".");
         let except = NoProxy::from_string(&format!("localhost,127.0.0.0/8,::1,{except}"));
-        let proxies = [self.http.as_ref().map(Proxy::http), self.https.as_ref().map(Proxy::https)];
+        let proxies = [
+            self.http.as_ref().map(Proxy::http),
+            self.https.as_ref().map(Proxy::https),
+        ];
         let mut proxies = proxies.into_iter().flatten();
-        proxies.try_fold(builder.no_proxy(), |builder, proxy| Ok(builder.proxy(proxy?.no_proxy(except.clone()))))
+        proxies.try_fold(builder.no_proxy(), |builder, proxy| {
+            Ok(builder.proxy(proxy?.no_proxy(except.clone())))
+        })
     }
 }
 
@@ -62,20 +75,41 @@ pub struct Clients(Mutex<HashMap<Key, Arc<tokio::sync::OnceCell<Client>>>>);
 
 impl Clients {
     pub async fn get(&self, url: &Url, tls: &Tls, proxies: &Proxies) -> Result<Client, Error> {
-        let secure = url.scheme() == "https" || proxies.http.as_ref().is_some_and(|proxy| proxy.starts_with("https:"));
+        let secure = url.scheme() == "https"
+            || proxies
+                .http
+                .as_ref()
+                .is_some_and(|proxy| proxy.starts_with("https:"));
         let key = (secure.then(|| tls.clone()), proxies.clone());
-        let cell = self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(key.clone()).or_default().clone();
+        let cell = self
+            .0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .entry(key.clone())
+            .or_default()
+            .clone();
         let build = async || {
-            tokio::task::spawn_blocking(move || build(&key)).await?.map_err(|error| {
-                Error::new(ErrorKind::Io, format!("unusable TLS or proxy settings: {}", Error::unreachable(error)))
-            })
+            tokio::task::spawn_blocking(move || build(&key))
+                .await?
+                .map_err(|error| {
+                    Error::new(
+                        ErrorKind::Io,
+                        format!(
+                            "unusable TLS or proxy settings: {}",
+                            Error::unreachable(error)
+                        ),
+                    )
+                })
         };
         cell.get_or_try_init(build).await.cloned()
     }
 
     /// Makes the next request read the host's authorities again; someone may be adding the missing one.
     pub fn forget(&self) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).clear();
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clear();
     }
 }
 
@@ -89,15 +123,23 @@ fn build((tls, proxies): &Key) -> reqwest::Result<Client> {
             .redirect(redirect::Policy::none());
         let builder = proxies.apply(builder)?;
         match tls {
-            Some(tls) if !tls.identity.is_empty() => Ok(builder.identity(Identity::from_pem(&tls.identity)?)),
+            Some(tls) if !tls.identity.is_empty() => {
+                Ok(builder.identity(Identity::from_pem(&tls.identity)?))
+            }
             _ => Ok::<_, reqwest::Error>(builder),
         }
     };
-    let Some(tls) = tls else { return builder()?.tls_certs_only([]).build() };
+    let Some(tls) = tls else {
+        return builder()?.tls_certs_only([]).build();
+    };
     let authorities = Certificate::from_pem_bundle(&tls.authorities)?;
-    let with_hosts = builder()?.tls_danger_accept_invalid_certs(tls.skip_verify).tls_certs_merge(authorities.clone());
+    let with_hosts = builder()?
+        .tls_danger_accept_invalid_certs(tls.skip_verify)
+        .tls_certs_merge(authorities.clone());
     // A host may have no bundle at all.
-    with_hosts.build().or_else(|_| builder()?.tls_certs_only(authorities).build())
+    with_hosts
+        .build()
+        .or_else(|_| builder()?.tls_certs_only(authorities).build())
 }
 
 #[cfg(test)]
@@ -107,7 +149,12 @@ mod tests {
     #[test]
     fn an_empty_variable_names_no_proxy() {
         let read = |pairs: &[(&str, &str)]| {
-            Proxies::from_environment(&pairs.iter().map(|(k, v)| (k.to_string(), v.to_string())).collect())
+            Proxies::from_environment(
+                &pairs
+                    .iter()
+                    .map(|(k, v)| (k.to_string(), v.to_string()))
+                    .collect(),
+            )
         };
         assert!(read(&[("HTTP_PROXY", ""), ("NO_PROXY", "x")]).is_none());
         let found = read(&[("HTTPS_PROXY", ""), ("https_proxy", "http://p:1")]).unwrap();

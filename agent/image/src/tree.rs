@@ -25,7 +25,10 @@ pub fn copy_tree(from: &Path, to: &Path, links: Links) -> io::Result<()> {
     if let Some(parent) = to.parent() {
         fs::create_dir_all(parent).map_err(at(parent))?;
     }
-    let mut copier = Copier { links, copied: HashMap::new() };
+    let mut copier = Copier {
+        links,
+        copied: HashMap::new(),
+    };
     if fs::symlink_metadata(to).is_ok_and(|old| old.is_dir()) {
         copier.children(from, to)
     } else {
@@ -61,7 +64,12 @@ impl Copier {
     fn make_folder(&self, to: &Path, source: &Metadata) -> io::Result<()> {
         match (self.links, fs::symlink_metadata(to)) {
             (Links::Follow, Ok(_)) if to.is_dir() => return Ok(()),
-            (Links::Follow, Ok(_)) => return Err(io::Error::new(io::ErrorKind::NotADirectory, "it is not a folder")),
+            (Links::Follow, Ok(_)) => {
+                return Err(io::Error::new(
+                    io::ErrorKind::NotADirectory,
+                    "it is not a folder",
+                ));
+            }
             (Links::Replace, Ok(old)) if old.is_dir() => {}
             (Links::Replace, Ok(_)) => fs::remove_file(to).and_then(|()| fs::create_dir(to))?,
             // Packages run in parallel, and may bring the same folder.
@@ -76,7 +84,11 @@ impl Copier {
         }
         let inode = (source.dev(), source.ino());
         let make = |path: &Path| {
-            match self.copied.get(&inode).map(|first| fs::hard_link(first, path)) {
+            match self
+                .copied
+                .get(&inode)
+                .map(|first| fs::hard_link(first, path))
+            {
                 // The host's folders may be on different file systems.
                 Some(Err(error)) if error.kind() == io::ErrorKind::CrossesDevices => {}
                 Some(linked) => return linked,
@@ -86,7 +98,11 @@ impl Copier {
                 symlink(fs::read_link(from)?, path)?;
                 return Access::of(source).set_owner(path);
             }
-            let mut file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
+            let mut file = File::options()
+                .write(true)
+                .create_new(true)
+                .mode(0o600)
+                .open(path)?;
             let filled = io::copy(&mut File::open(from)?, &mut file)
                 .and_then(|_| file.set_modified(source.modified()?))
                 .and_then(|()| Access::of(source).set(path));
@@ -94,7 +110,10 @@ impl Copier {
             filled.inspect_err(|_| drop(fs::remove_file(path)))
         };
         let folder = to.parent().unwrap_or(to);
-        tempfile::Builder::new().prefix(".nodewright-").make_in(folder, make)?.persist(to)?;
+        tempfile::Builder::new()
+            .prefix(".nodewright-")
+            .make_in(folder, make)?
+            .persist(to)?;
         if source.nlink() > 1 {
             self.copied.entry(inode).or_insert_with(|| to.to_owned());
         }
@@ -115,7 +134,11 @@ pub(crate) struct Access {
 
 impl Access {
     fn of(metadata: &Metadata) -> Self {
-        Self { mode: metadata.mode(), uid: metadata.uid(), gid: metadata.gid() }
+        Self {
+            mode: metadata.mode(),
+            uid: metadata.uid(),
+            gid: metadata.gid(),
+        }
     }
 
     /// Not for a symbolic link. The owner goes first, because changing it clears the set-uid bit.
@@ -126,14 +149,23 @@ impl Access {
 
     /// Like `tar`, it keeps owners only when run by root.
     pub fn set_owner(&self, path: &Path) -> io::Result<()> {
-        if nix::unistd::geteuid().is_root() { lchown(path, Some(self.uid), Some(self.gid)) } else { Ok(()) }
+        if nix::unistd::geteuid().is_root() {
+            lchown(path, Some(self.uid), Some(self.gid))
+        } else {
+            Ok(())
+        }
     }
 }
 
 /// Removes whatever is at `path`, if anything, without following a link.
 pub(crate) fn remove(path: &Path) -> io::Result<()> {
-    let removed = fs::symlink_metadata(path)
-        .and_then(|found| if found.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) });
+    let removed = fs::symlink_metadata(path).and_then(|found| {
+        if found.is_dir() {
+            fs::remove_dir_all(path)
+        } else {
+            fs::remove_file(path)
+        }
+    });
     match removed {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         other => other,
@@ -194,12 +226,15 @@ mod tests {
         symlink("/nowhere", from.join("dangling")).unwrap();
         copy_tree(&from, &to, Links::Replace).unwrap();
         copy_tree(&from, &to, Links::Replace).unwrap();
-        let [original, tool, twin] =
-            [from.join("twin"), to.join("lib/tool"), to.join("twin")].map(|path| fs::metadata(path).unwrap());
+        let [original, tool, twin] = [from.join("twin"), to.join("lib/tool"), to.join("twin")]
+            .map(|path| fs::metadata(path).unwrap());
         assert_eq!(tool.mode() & 0o7777, 0o4750);
         assert_eq!(tool.ino(), twin.ino());
         assert_ne!(tool.ino(), original.ino());
-        assert_eq!(fs::read_link(to.join("dangling")).unwrap(), Path::new("/nowhere"));
+        assert_eq!(
+            fs::read_link(to.join("dangling")).unwrap(),
+            Path::new("/nowhere")
+        );
         assert_eq!(fs::read_dir(to).unwrap().count(), 3);
     }
 }

@@ -14,7 +14,8 @@ pub fn leave_pod() {
 fn held_by_pod(membership: &str) -> impl Iterator<Item = &str> {
     membership.lines().filter_map(|line| {
         let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
-        (!controllers.is_empty() && path.contains("kubepods")).then(|| controllers.trim_start_matches("name="))
+        (!controllers.is_empty() && path.contains("kubepods"))
+            .then(|| controllers.trim_start_matches("name="))
     })
 }
 
@@ -27,6 +28,9 @@ mod tests {
             3:freezer:/kubepods.slice/pod.slice/cri-containerd-1.scope\n\
             2:net_cls,net_prio:/kubepods/burstable/pod/1\n\
             0::/kubepods/burstable/pod/1\n";
-        assert_eq!(super::held_by_pod(membership).collect::<Vec<_>>(), ["freezer", "net_cls,net_prio"]);
+        assert_eq!(
+            super::held_by_pod(membership).collect::<Vec<_>>(),
+            ["freezer", "net_cls,net_prio"]
+        );
     }
 }

@@ -13,15 +13,28 @@ pub fn write(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
     let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
     file.write_all(content)?;
-    file.as_file().set_permissions(Permissions::from_mode(mode))?;
+    file.as_file()
+        .set_permissions(Permissions::from_mode(mode))?;
     file.as_file().sync_all()?;
     file.persist(path)?;
     File::open(folder)?.sync_all()
 }
 
 /// Where the operating system is. A data disk may hang or fail, and must not hold a step up.
-const SYSTEM: [&str; 12] =
-    ["/", "/boot", "/boot/efi", "/efi", "/etc", "/lib", "/opt", "/root", "/usr", "/usr/local", "/var", "/var/lib"];
+const SYSTEM: [&str; 12] = [
+    "/",
+    "/boot",
+    "/boot/efi",
+    "/efi",
+    "/etc",
+    "/lib",
+    "/opt",
+    "/root",
+    "/usr",
+    "/usr/local",
+    "/var",
+    "/var/lib",
+];
 
 /// Flushes the file systems of the operating system, and that of `folder`.
 pub fn sync_host(folder: &Path) -> io::Result<()> {
@@ -42,7 +55,9 @@ pub fn sync_host(folder: &Path) -> io::Result<()> {
 fn system_mounts(mountinfo: &str) -> impl Iterator<Item = &str> {
     mountinfo.lines().filter_map(|line| {
         let fields: Vec<&str> = line.split(' ').collect();
-        let [_, _, _, _, point, options, .., kind, source, _] = fields[..] else { return None };
+        let [_, _, _, _, point, options, .., kind, source, _] = fields[..] else {
+            return None;
+        };
         let local = source.starts_with("/dev/") || kind == "zfs" || ["/", "/etc"].contains(&point);
         (local && SYSTEM.contains(&point) && options.starts_with("rw")).then_some(point)
     })
@@ -59,6 +74,9 @@ mod tests {
             4 1 0:9 / /home rw - nfs4 server:/home rw\n\
             5 1 8:3 / /var/lib/kubelet/pods/x rw - ext4 /dev/sdb rw\n\
             6 1 7:0 / /snap/core ro - squashfs /dev/loop0 ro\n";
-        assert_eq!(Vec::from_iter(super::system_mounts(mountinfo)), ["/", "/opt"]);
+        assert_eq!(
+            Vec::from_iter(super::system_mounts(mountinfo)),
+            ["/", "/opt"]
+        );
     }
 }

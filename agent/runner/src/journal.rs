@@ -27,16 +27,20 @@ impl Journal {
             ("NODEWRIGHT_STAGE", &fields.stage),
             ("NODEWRIGHT_STEP", &fields.step),
         ];
-        Self(
-            JournalLog::empty()
-                .ok()
-                .map(|log| log.with_syslog_identifier("nodewright".into()).with_extra_fields(fields)),
-        )
+        Self(JournalLog::empty().ok().map(|log| {
+            log.with_syslog_identifier("nodewright".into())
+                .with_extra_fields(fields)
+        }))
     }
 
     pub fn write(&self, level: Level, line: &str) {
         if let Some(journal) = &self.0 {
-            journal.log(&Record::builder().level(level).args(format_args!("{line}")).build());
+            journal.log(
+                &Record::builder()
+                    .level(level)
+                    .args(format_args!("{line}"))
+                    .build(),
+            );
         }
     }
 }

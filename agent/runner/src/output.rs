@@ -33,11 +33,20 @@ struct Lines {
 impl Lines {
     fn new(secrets: &[String]) -> anyhow::Result<Self> {
         let patterns = secrets.iter().flat_map(|secret| {
-            let shortest = if secret.trim().contains('\n') { SHORTEST_SECRET_LINE } else { 1 };
-            secret.lines().map(str::trim).filter(move |line| line.len() >= shortest)
+            let shortest = if secret.trim().contains('\n') {
+                SHORTEST_SECRET_LINE
+            } else {
+                1
+            };
+            secret
+                .lines()
+                .map(str::trim)
+                .filter(move |line| line.len() >= shortest)
         });
         Ok(Self {
-            secrets: AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(patterns)?,
+            secrets: AhoCorasick::builder()
+                .match_kind(MatchKind::LeftmostLongest)
+                .build(patterns)?,
             pending: Vec::new(),
         })
     }
@@ -52,8 +61,10 @@ impl Lines {
             let (line, skip) = match ahead.iter().position(|byte| *byte == b'\n') {
                 Some(end) => (&rest[..end], 1),
                 None if ahead.len() == window => {
-                    let crossing =
-                        self.secrets.find_iter(ahead).find(|it| it.start() < LINE_BYTES && it.end() > LINE_BYTES);
+                    let crossing = self
+                        .secrets
+                        .find_iter(ahead)
+                        .find(|it| it.start() < LINE_BYTES && it.end() > LINE_BYTES);
                     (&rest[..crossing.map_or(LINE_BYTES, |it| it.end())], 0)
                 }
                 None if last => (rest, 0),
@@ -63,10 +74,11 @@ impl Lines {
                 emit(line);
             } else {
                 let mut masked = Vec::with_capacity(line.len());
-                self.secrets.replace_all_with_bytes(line, &mut masked, |_, _, out| {
-                    out.extend_from_slice(b"***");
-                    true
-                });
+                self.secrets
+                    .replace_all_with_bytes(line, &mut masked, |_, _, out| {
+                        out.extend_from_slice(b"***");
+                        true
+                    });
                 emit(&masked);
             }
             rest = &rest[line.len() + skip..];
@@ -92,9 +104,18 @@ impl Output {
     pub fn open(job: &Job) -> anyhow::Result<Self> {
         let journal = Journal::open(&job.fields);
         let log_file = job.log_file.as_ref().and_then(|path| {
-            let file = OpenOptions::new().append(true).create(true).mode(0o600).open(path);
-            file.inspect_err(|error| journal.write(Level::Warn, &format!("cannot write {}: {error}", path.display())))
-                .ok()
+            let file = OpenOptions::new()
+                .append(true)
+                .create(true)
+                .mode(0o600)
+                .open(path);
+            file.inspect_err(|error| {
+                journal.write(
+                    Level::Warn,
+                    &format!("cannot write {}: {error}", path.display()),
+                )
+            })
+            .ok()
         });
         let sinks = Sinks {
             journal: Some(journal),
@@ -103,7 +124,10 @@ impl Output {
             bytes: 0,
             lines: 0,
         };
-        Ok(Self { lines: Lines::new(&job.secrets)?, sinks })
+        Ok(Self {
+            lines: Lines::new(&job.secrets)?,
+            sinks,
+        })
     }
 
     /// With `last`, an unfinished line is written too.
@@ -131,16 +155,31 @@ impl Sinks {
     fn write(&mut self, line: &[u8]) {
         self.lines += 1;
         self.bytes += line.len() + 1;
-        if let Some(journal) = self.journal.take_if(|_| self.lines > JOURNAL_LINES || self.bytes > JOURNAL_BYTES) {
-            journal.write(Level::Warn, "too much output for the journal; the rest is in the step's log file");
+        if let Some(journal) = self
+            .journal
+            .take_if(|_| self.lines > JOURNAL_LINES || self.bytes > JOURNAL_BYTES)
+        {
+            journal.write(
+                Level::Warn,
+                "too much output for the journal; the rest is in the step's log file",
+            );
         }
         if let Some(journal) = &self.journal {
             journal.write(Level::Info, &String::from_utf8_lossy(line));
         }
         if let Some(mut file) = self.log_file.take_if(|_| self.bytes > LOG_FILE_BYTES) {
-            writeln!(file, "[nodewright: output past {} MiB is not kept]", LOG_FILE_BYTES >> 20).ok();
+            writeln!(
+                file,
+                "[nodewright: output past {} MiB is not kept]",
+                LOG_FILE_BYTES >> 20
+            )
+            .ok();
         }
-        self.log_file.take_if(|file| file.write_all(line).and_then(|()| file.write_all(b"\n")).is_err());
+        self.log_file.take_if(|file| {
+            file.write_all(line)
+                .and_then(|()| file.write_all(b"\n"))
+                .is_err()
+        });
         self.tail.extend_from_slice(line);
         self.tail.push(b'\n');
         if self.tail.len() > 8 * TAIL_BYTES {
@@ -156,10 +195,14 @@ mod tests {
     fn cut(secret: &str, text: &str, chunk: usize) -> Vec<String> {
         let (mut lines, mut out) = (Lines::new(&[secret.into()]).unwrap(), Vec::new());
         for bytes in text.as_bytes().chunks(chunk) {
-            lines.feed(bytes, false, |line| out.push(String::from_utf8_lossy(line).into_owned()));
+            lines.feed(bytes, false, |line| {
+                out.push(String::from_utf8_lossy(line).into_owned())
+            });
             assert!(lines.pending.len() < LINE_BYTES + secret.len());
         }
-        lines.feed(&[], true, |line| out.push(String::from_utf8_lossy(line).into_owned()));
+        lines.feed(&[], true, |line| {
+            out.push(String::from_utf8_lossy(line).into_owned())
+        });
         out
     }
 
@@ -168,13 +211,23 @@ mod tests {
         for before in LINE_BYTES - 9..LINE_BYTES + 2 {
             for chunk in [7, 4096, 1 << 20] {
                 let (start, end) = (".".repeat(before), ".".repeat(LINE_BYTES));
-                assert_eq!(cut("hunter2", &format!("{start}hunter2{end}"), chunk).concat(), format!("{start}***{end}"));
+                assert_eq!(
+                    cut("hunter2", &format!("{start}hunter2{end}"), chunk).concat(),
+                    format!("{start}***{end}")
+                );
             }
         }
     }
 
     #[test]
     fn each_line_of_a_long_secret_is_masked() {
-        assert_eq!(cut("{\r\n  first\r\n  second\r\n}\n", "{ first second }\nsecond", 3), ["{ *** *** }", "***"]);
+        assert_eq!(
+            cut(
+                "{\r\n  first\r\n  second\r\n}\n",
+                "{ first second }\nsecond",
+                3
+            ),
+            ["{ *** *** }", "***"]
+        );
     }
 }

@@ -27,15 +27,22 @@ pub fn all() -> Vec<Process> {
         };
         (fields[0] != "Z").then_some(process)
     };
-    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(read).collect()
+    fs::read_dir("/proc")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(read)
+        .collect()
 }
 
 pub fn descendants(root: Pid) -> Vec<Pid> {
     let mut rest = all();
     let mut found = vec![root];
     loop {
-        let children: Vec<Pid> =
-            rest.extract_if(.., |process| found.contains(&process.parent)).map(|it| it.pid).collect();
+        let children: Vec<Pid> = rest
+            .extract_if(.., |process| found.contains(&process.parent))
+            .map(|it| it.pid)
+            .collect();
         if children.is_empty() {
             return found.split_off(1);
         }

@@ -26,7 +26,12 @@ pub struct Reservation {
 impl Reservation {
     pub fn take(job: &Job) -> io::Result<Self> {
         let path = job.result_file.with_extension("new");
-        let mut file = File::options().write(true).create(true).truncate(false).mode(0o600).open(&path)?;
+        let mut file = File::options()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .mode(0o600)
+            .open(&path)?;
         file.write_all(&[b' '; ROOM])?;
         Ok(Self { file, path })
     }
@@ -37,7 +42,9 @@ impl Reservation {
             match self.write(job, &serde_json::to_vec(&outcome)?) {
                 Err(error) if error.kind() != io::ErrorKind::NotFound => {
                     if !std::mem::replace(&mut outcome.delayed, true) {
-                        let line = format!("the step has ended, and waits until that can be recorded: {error}");
+                        let line = format!(
+                            "the step has ended, and waits until that can be recorded: {error}"
+                        );
                         Journal::open(&job.fields).write(Level::Warn, &line);
                     }
                     std::thread::sleep(RETRY);

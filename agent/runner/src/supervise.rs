@@ -39,7 +39,8 @@ pub fn serve() -> anyhow::Result<()> {
     prctl::set_child_subreaper(true)?;
     let signals = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM, Signal::SIGHUP]);
     for line in io::stdin().lines() {
-        let job: Job = serde_json::from_str(&line?).context("only nodewright-agent starts this program")?;
+        let job: Job =
+            serde_json::from_str(&line?).context("only nodewright-agent starts this program")?;
         // A stopping scope signals the step as well; we stay to record how it ended.
         signals.thread_block()?;
         if let Some(step) = run(&job)?.filter(|step| !step.has_left_no_trace()) {
@@ -62,15 +63,32 @@ fn run(job: &Job) -> anyhow::Result<Option<Step>> {
     let reservation = Reservation::take(job)?;
     lock.set_len(lock.metadata()?.len() + 1)?;
     let started = Instant::now();
-    let exits = SignalFd::with_flags(&Signal::SIGCHLD.into(), SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
-    let mut step = Step { exits, pipe: None, output: Output::open(job)?, pid: None, exit: None };
+    let exits = SignalFd::with_flags(
+        &Signal::SIGCHLD.into(),
+        SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC,
+    )?;
+    let mut step = Step {
+        exits,
+        pipe: None,
+        output: Output::open(job)?,
+        pid: None,
+        exit: None,
+    };
 
     let exit = match step.spawn(job) {
         Ok(()) => step.wait(job, started)?,
         Err(error) => Exit::NotStarted(error.to_string()),
     };
     step.drain()?;
-    reservation.fill(job, Outcome { exit, elapsed: started.elapsed(), tail: step.output.tail(), delayed: false })?;
+    reservation.fill(
+        job,
+        Outcome {
+            exit,
+            elapsed: started.elapsed(),
+            tail: step.output.tail(),
+            delayed: false,
+        },
+    )?;
     Ok(Some(step))
 }
 
@@ -87,8 +105,15 @@ impl Step {
         let (reader, writer) = io::pipe()?;
         fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
         let mut command = Command::new(&job.program);
-        command.args(&job.arguments).current_dir(&job.folder).env_clear().envs(&job.env);
-        command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
+        command
+            .args(&job.arguments)
+            .current_dir(&job.folder)
+            .env_clear()
+            .envs(&job.env);
+        command
+            .stdin(Stdio::null())
+            .stdout(writer.try_clone()?)
+            .stderr(writer);
         sys::prepare(&mut command);
         // The agent's pod is nearly exempt from the OOM killer, which a step must not inherit.
         std::fs::write("/proc/self/oom_score_adj", "0").ok();
@@ -102,14 +127,19 @@ impl Step {
             if let Some(exit) = self.exit.take() {
                 return Ok(exit);
             }
-            match job.timeout.map_or(CANCEL_ROUND, |timeout| timeout.saturating_sub(started.elapsed())) {
+            match job.timeout.map_or(CANCEL_ROUND, |timeout| {
+                timeout.saturating_sub(started.elapsed())
+            }) {
                 Duration::ZERO => break Exit::TimedOut,
                 _ if job.cancel_file.exists() => break Exit::Cancelled,
                 left => self.pump(Some(left.min(CANCEL_ROUND)))?,
             }
         };
         let signal_all = |signal: Signal| {
-            processes::descendants(Pid::this()).into_iter().filter(|pid| kill(*pid, signal).is_ok()).count()
+            processes::descendants(Pid::this())
+                .into_iter()
+                .filter(|pid| kill(*pid, signal).is_ok())
+                .count()
         };
         signal_all(Signal::SIGTERM);
         let stopping = Instant::now();
@@ -121,7 +151,11 @@ impl Step {
             }
             looked = Instant::now();
             let overdue = stopping.elapsed() >= job.grace;
-            let left = if overdue { signal_all(Signal::SIGKILL) } else { processes::descendants(Pid::this()).len() };
+            let left = if overdue {
+                signal_all(Signal::SIGKILL)
+            } else {
+                processes::descendants(Pid::this()).len()
+            };
             if left == 0 {
                 break;
             }
@@ -146,16 +180,27 @@ impl Step {
 
     /// Waits for output or for a process to exit, and deals with what came.
     fn pump(&mut self, timeout: Option<Duration>) -> io::Result<()> {
-        let sources = [Some(self.exits.as_fd()), self.pipe.as_ref().map(AsFd::as_fd)];
-        let mut sources: Vec<PollFd> =
-            sources.into_iter().flatten().map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
-        let timeout = timeout.map_or(PollTimeout::NONE, |timeout| timeout.try_into().unwrap_or(PollTimeout::MAX));
+        let sources = [
+            Some(self.exits.as_fd()),
+            self.pipe.as_ref().map(AsFd::as_fd),
+        ];
+        let mut sources: Vec<PollFd> = sources
+            .into_iter()
+            .flatten()
+            .map(|fd| PollFd::new(fd, PollFlags::POLLIN))
+            .collect();
+        let timeout = timeout.map_or(PollTimeout::NONE, |timeout| {
+            timeout.try_into().unwrap_or(PollTimeout::MAX)
+        });
         poll(&mut sources, timeout)?;
         self.read()?;
         while self.exits.read_signal()?.is_some() {}
         while let Some((pid, status)) = sys::reap() {
             if Some(pid) == self.pid {
-                self.exit = status.code().map(Exit::Code).or(status.signal().map(killed_by));
+                self.exit = status
+                    .code()
+                    .map(Exit::Code)
+                    .or(status.signal().map(killed_by));
             }
         }
         Ok(())
@@ -189,5 +234,7 @@ impl Step {
 }
 
 fn killed_by(signal: i32) -> Exit {
-    Exit::Signal(Signal::try_from(signal).map_or(format!("signal {signal}"), |signal| signal.to_string()))
+    Exit::Signal(
+        Signal::try_from(signal).map_or(format!("signal {signal}"), |signal| signal.to_string()),
+    )
 }

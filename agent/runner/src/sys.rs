@@ -57,11 +57,17 @@ pub fn reap() -> Option<(Pid, ExitStatus)> {
 
 fn runtime_limits() -> Vec<(u32, libc::rlimit)> {
     let listener = |path: &&str| getsockopt(&UnixStream::connect(path).ok()?, PeerCredentials).ok();
-    let Some(runtime) = RUNTIME_SOCKETS.iter().find_map(listener) else { return Vec::new() };
+    let Some(runtime) = RUNTIME_SOCKETS.iter().find_map(listener) else {
+        return Vec::new();
+    };
     let read = |resource: u32| {
-        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+        let mut limit = libc::rlimit {
+            rlim_cur: 0,
+            rlim_max: 0,
+        };
         // SAFETY: no new value is given, and `limit` is a live `rlimit` for the kernel to fill.
-        let result = unsafe { libc::prlimit(runtime.pid(), resource as _, ptr::null(), &mut limit) };
+        let result =
+            unsafe { libc::prlimit(runtime.pid(), resource as _, ptr::null(), &mut limit) };
         (result == 0).then_some((resource, limit))
     };
     // The kernel refuses the first number past the last kind of limit.
@@ -74,7 +80,10 @@ pub fn resolve_names_without_plugins() {
     #[cfg(target_env = "gnu")]
     {
         unsafe extern "C" {
-            fn __nss_configure_lookup(database: *const libc::c_char, services: *const libc::c_char) -> libc::c_int;
+            fn __nss_configure_lookup(
+                database: *const libc::c_char,
+                services: *const libc::c_char,
+            ) -> libc::c_int;
         }
         // SAFETY: this is the signature in <nss.h>, and both strings are NUL-terminated and live for ever.
         unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };

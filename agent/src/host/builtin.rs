@@ -9,16 +9,28 @@ static PACKAGES: Dir = include_dir!("$CARGO_MANIFEST_DIR/../host-scripts");
 
 /// Changes with any built-in package, so that a new agent lays its own out again.
 pub static DIGEST: LazyLock<String> = LazyLock::new(|| {
-    text::short_hash(files(&PACKAGES).into_iter().flat_map(File::contents).copied().collect::<Vec<u8>>())
+    text::short_hash(
+        files(&PACKAGES)
+            .into_iter()
+            .flat_map(File::contents)
+            .copied()
+            .collect::<Vec<u8>>(),
+    )
 });
 
 pub fn name(builtin: Builtin) -> String {
-    serde_json::json!(builtin).as_str().unwrap_or_default().to_owned()
+    serde_json::json!(builtin)
+        .as_str()
+        .unwrap_or_default()
+        .to_owned()
 }
 
 /// Writes the package out as an image would have it, with the shared shell code among its steps.
 pub fn unpack(builtin: Builtin, to: &Path) -> io::Result<()> {
-    for (from, to) in [(name(builtin), to.to_owned()), ("_lib".into(), to.join("skyhook_dir"))] {
+    for (from, to) in [
+        (name(builtin), to.to_owned()),
+        ("_lib".into(), to.join("skyhook_dir")),
+    ] {
         for file in PACKAGES.get_dir(&from).map(files).unwrap_or_default() {
             let path = to.join(file.path().strip_prefix(&from).map_err(io::Error::other)?);
             fs::create_dir_all(path.parent().unwrap_or(&to))?;
@@ -45,8 +57,16 @@ mod tests {
         let schema = schemars::schema_for!(nodewright_api::spec::Builtin);
         for builtin in schema.as_value()["enum"].as_array().unwrap() {
             let folder = tempfile::tempdir().unwrap();
-            super::unpack(serde_json::from_value(builtin.clone()).unwrap(), folder.path()).unwrap();
-            assert_ne!(Manifest::read(folder.path()).unwrap().all_steps().count(), 0, "{builtin}");
+            super::unpack(
+                serde_json::from_value(builtin.clone()).unwrap(),
+                folder.path(),
+            )
+            .unwrap();
+            assert_ne!(
+                Manifest::read(folder.path()).unwrap().all_steps().count(),
+                0,
+                "{builtin}"
+            );
         }
     }
 }

@@ -44,7 +44,10 @@ impl LinuxHost {
             fetched.retain(|_, _| waiting);
             keep.extend(fetched.values().map(|image| image.digest.clone()));
         }
-        self.images.collect(&keep).await.map_err(|error| io_failure("remove unused images", &error))
+        self.images
+            .collect(&keep)
+            .await
+            .map_err(|error| io_failure("remove unused images", &error))
     }
 }
 
@@ -56,19 +59,31 @@ fn collect_runs(runs: &Path, state: &HostState) -> io::Result<()> {
             live.insert(runs.join(check_run(name, key)));
         }
     }
-    entries(runs).filter(|run| !live.contains(run)).try_for_each(|run| remove_tree(&run))
+    entries(runs)
+        .filter(|run| !live.contains(run))
+        .try_for_each(|run| remove_tree(&run))
 }
 
 /// Returns the digests of the folders that are in use.
 fn collect_folders(root: &Path, state: &HostState) -> io::Result<BTreeSet<String>> {
     let parking = retained::parking(root);
-    let names = entries(root).chain(entries(&parking)).filter_map(|path| Some(path.file_name()?.to_str()?.to_owned()));
+    let names = entries(root)
+        .chain(entries(&parking))
+        .filter_map(|path| Some(path.file_name()?.to_str()?.to_owned()));
     let mut digests = BTreeSet::new();
-    for name in BTreeSet::from_iter(names).into_iter().filter(|name| name != HOME) {
+    for name in BTreeSet::from_iter(names)
+        .into_iter()
+        .filter(|name| name != HOME)
+    {
         let (home, parked) = (root.join(&name), parking.join(&name));
         let live = state.resources.get(&name);
-        let deleted = if live.is_none() { retained::read(root, &name)? } else { None };
-        for (path, stamp) in Vec::from_iter(folder::stamped(&home).chain(folder::stamped(&parked))) {
+        let deleted = if live.is_none() {
+            retained::read(root, &name)?
+        } else {
+            None
+        };
+        for (path, stamp) in Vec::from_iter(folder::stamped(&home).chain(folder::stamped(&parked)))
+        {
             match place(&stamp, live, deleted.as_ref().map(|it| &it.resource)) {
                 Place::InUse => {
                     make_private(&folder::move_into(&home, &path)?)?;
@@ -117,13 +132,22 @@ fn has_expired(parked: &Path) -> io::Result<bool> {
 /// The first release renamed a folder at each edit, and left a chain of links that the kernel follows only so far.
 /// Each is made to lead straight to the folder, and goes with it.
 fn shorten_links(resource_folder: &Path) -> io::Result<()> {
-    let target =
-        |path: &Path| fs::read_link(path).ok().filter(|to| is_folder_name(to)).map(|to| resource_folder.join(to));
-    let is_ours =
-        |path: &PathBuf| path.file_name().is_some_and(|name| is_folder_name(name.as_ref())) && target(path).is_some();
+    let target = |path: &Path| {
+        fs::read_link(path)
+            .ok()
+            .filter(|to| is_folder_name(to))
+            .map(|to| resource_folder.join(to))
+    };
+    let is_ours = |path: &PathBuf| {
+        path.file_name()
+            .is_some_and(|name| is_folder_name(name.as_ref()))
+            && target(path).is_some()
+    };
     let links: Vec<PathBuf> = entries(resource_folder).filter(is_ours).collect();
     for link in &links {
-        let end = std::iter::successors(target(link), |path| target(path)).take(links.len() + 1).last();
+        let end = std::iter::successors(target(link), |path| target(path))
+            .take(links.len() + 1)
+            .last();
         match end.filter(|end| folder::is_folder(end)) {
             Some(end) if target(link).as_ref() == Some(&end) => {}
             Some(end) => {
@@ -143,7 +167,9 @@ fn is_folder_name(name: &Path) -> bool {
     let name = name.to_string_lossy();
     let mut parts = name.rsplit('-');
     !name.contains('/')
-        && parts.next().is_some_and(|generation| generation.parse::<u64>().is_ok())
+        && parts
+            .next()
+            .is_some_and(|generation| generation.parse::<u64>().is_ok())
         && parts.take(5).map(str::len).eq([12, 4, 4, 4, 8])
 }
 
@@ -154,9 +180,11 @@ mod tests {
     #[test]
     fn a_chain_of_links_from_the_first_release_works_again_and_goes_with_its_folder() {
         let resource = tempfile::tempdir().unwrap();
-        let name = |generation: u32| format!("a-1.0.0-3f2b8c1e-5d4a-4b6f-9c7d-0a1b2c3d4e5f-{generation}");
+        let name =
+            |generation: u32| format!("a-1.0.0-3f2b8c1e-5d4a-4b6f-9c7d-0a1b2c3d4e5f-{generation}");
         let path = |name: String| resource.path().join(name);
-        (1..46).for_each(|generation| symlink(name(generation + 1), path(name(generation))).unwrap());
+        (1..46)
+            .for_each(|generation| symlink(name(generation + 1), path(name(generation))).unwrap());
         symlink("missing", path("current".into())).unwrap();
         fs::create_dir(path(name(46))).unwrap();
         assert!(!path(name(1)).exists());
@@ -165,6 +193,9 @@ mod tests {
         assert!((1..=46).all(|generation| path(name(generation)).is_dir()));
         fs::remove_dir(path(name(46))).unwrap();
         shorten_links(resource.path()).unwrap();
-        assert_eq!(Vec::from_iter(entries(resource.path())), [path("current".into())]);
+        assert_eq!(
+            Vec::from_iter(entries(resource.path())),
+            [path("current".into())]
+        );
     }
 }

@@ -45,13 +45,19 @@ impl Stamp {
 
     fn write(&self, folder: &Path) -> io::Result<()> {
         fs::create_dir_all(folder.join(OURS))?;
-        fs::write(folder.join(OURS).join("stamp.json"), serde_json::to_vec(self)?)
+        fs::write(
+            folder.join(OURS).join("stamp.json"),
+            serde_json::to_vec(self)?,
+        )
     }
 
     fn of(job: &Job, digest: &str) -> Self {
         let spec = job.record.spec();
         let source = match spec.origin() {
-            Origin::Image(repository) => format!("{repository}@{}", spec.container_sha.as_deref().unwrap_or_default()),
+            Origin::Image(repository) => format!(
+                "{repository}@{}",
+                spec.container_sha.as_deref().unwrap_or_default()
+            ),
             Origin::Builtin(name) => format!("{}@{}", builtin::name(name), *builtin::DIGEST),
         };
         Self {
@@ -67,27 +73,44 @@ impl Stamp {
 /// It is named when it is made, and keeps that name through edits: steps give out paths into it.
 pub fn path(root: &Path, job: &Job) -> PathBuf {
     let (package, resource) = (&job.record.package, root.join(&job.resource));
-    let name = format!("{}-{}-{}-{}", job.key, package.spec.version, job.applied_by(), package.generation);
+    let name = format!(
+        "{}-{}-{}-{}",
+        job.key,
+        package.spec.version,
+        job.applied_by(),
+        package.generation
+    );
     find(&resource, job).map_or(resource.join(name), |(path, _)| path)
 }
 
 /// The packages' folders in a resource's.
 pub fn stamped(resource: &Path) -> impl Iterator<Item = (PathBuf, Stamp)> + use<> {
-    entries(resource).filter(|path| is_folder(path)).filter_map(|path| Some((path.clone(), Stamp::read(&path)?)))
+    entries(resource)
+        .filter(|path| is_folder(path))
+        .filter_map(|path| Some((path.clone(), Stamp::read(&path)?)))
 }
 
 fn find(resource: &Path, job: &Job) -> Option<(PathBuf, Stamp)> {
-    let ours = |it: &Stamp| (&it.lineage, &it.key, &it.version) == (&job.lineage, &job.key, &job.record.spec().version);
+    let ours = |it: &Stamp| {
+        (&it.lineage, &it.key, &it.version) == (&job.lineage, &job.key, &job.record.spec().version)
+    };
     let prefix = format!("{}-{}-", job.key, job.record.spec().version);
-    let named =
-        |path: &PathBuf| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes()));
-    let mut folders = entries(resource).filter(named).filter(|path| is_folder(path));
+    let named = |path: &PathBuf| {
+        path.file_name()
+            .is_some_and(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
+    };
+    let mut folders = entries(resource)
+        .filter(named)
+        .filter(|path| is_folder(path));
     folders.find_map(|path| Some((path.clone(), Stamp::read(&path).filter(ours)?)))
 }
 
 /// This version's folder. That of a package which has just been adopted may still be parked.
 fn existing(root: &Path, job: &Job) -> Option<(PathBuf, Stamp)> {
-    let parked = || find(&retained::parking(root).join(&job.resource), job).filter(|_| job.record.lineage.is_some());
+    let parked = || {
+        find(&retained::parking(root).join(&job.resource), job)
+            .filter(|_| job.record.lineage.is_some())
+    };
     find(&root.join(&job.resource), job).or_else(parked)
 }
 
@@ -110,7 +133,11 @@ pub fn usable(root: &Path, job: &Job) -> Option<PathBuf> {
 
 /// The configmaps/ that came with the package in `folder`.
 pub fn own_config_files(folder: &Path) -> PathBuf {
-    if Stamp::read(folder).is_some() { folder.join(OURS).join("configmaps") } else { folder.join("configmaps") }
+    if Stamp::read(folder).is_some() {
+        folder.join(OURS).join("configmaps")
+    } else {
+        folder.join("configmaps")
+    }
 }
 
 /// Makes the folder right for the job. Without `image`, an image's files stay as they are.
@@ -122,9 +149,14 @@ pub fn lay_out(root: &Path, job: &Job, image: Option<&Image>, node: &Node) -> io
     };
     make_private(&folder)?;
     let origin = job.record.spec().origin();
-    let digest =
-        if let Origin::Builtin(_) = origin { Some("builtin") } else { image.map(|image| image.digest.as_str()) };
-    let new = digest.map(|digest| Stamp::of(job, digest)).filter(|new| old.is_none_or(|(_, old)| old != *new));
+    let digest = if let Origin::Builtin(_) = origin {
+        Some("builtin")
+    } else {
+        image.map(|image| image.digest.as_str())
+    };
+    let new = digest
+        .map(|digest| Stamp::of(job, digest))
+        .filter(|new| old.is_none_or(|(_, old)| old != *new));
     if new.is_some() {
         Stamp::of(job, "").write(&folder)?;
         for stale in ["configmaps", "root_dir", "skyhook_dir"] {
@@ -155,8 +187,13 @@ pub fn lay_out(root: &Path, job: &Job, image: Option<&Image>, node: &Node) -> io
 
 fn has_steps(folder: &Path, job: &Job) -> bool {
     // A mode with steps always has a check.
-    let checks = job.record.stage().map(|stage| format!("{}-check", stage.as_str()));
-    checks.is_some_and(|mode| Manifest::read(folder).is_ok_and(|manifest| !manifest.steps(&mode).is_empty()))
+    let checks = job
+        .record
+        .stage()
+        .map(|stage| format!("{}-check", stage.as_str()));
+    checks.is_some_and(|mode| {
+        Manifest::read(folder).is_ok_and(|manifest| !manifest.steps(&mode).is_empty())
+    })
 }
 
 pub fn is_folder(path: &Path) -> bool {
@@ -172,7 +209,10 @@ fn make_steps_runnable(folder: &Path) -> anyhow::Result<()> {
         {
             fs::write(&path, clean)?;
         }
-        fs::set_permissions(&path, Permissions::from_mode(metadata.permissions().mode() | 0o111))?;
+        fs::set_permissions(
+            &path,
+            Permissions::from_mode(metadata.permissions().mode() | 0o111),
+        )?;
     }
     Ok(())
 }
@@ -181,7 +221,10 @@ fn make_steps_runnable(folder: &Path) -> anyhow::Result<()> {
 fn unix_script(saved: &[u8]) -> Option<Vec<u8>> {
     let decoded = Encoding::for_bom(saved).map(|(encoding, _)| encoding.decode(saved).0);
     let text = decoded.as_deref().map_or(saved, str::as_bytes);
-    let first = text.split_inclusive(|byte| *byte == b'\n').next().unwrap_or_default();
+    let first = text
+        .split_inclusive(|byte| *byte == b'\n')
+        .next()
+        .unwrap_or_default();
     // A program has zeros in it.
     let crlf = first.ends_with(b"\r\n") && !text.contains(&0);
     (crlf || decoded.is_some()).then(|| unix_lines(text))
@@ -189,7 +232,9 @@ fn unix_script(saved: &[u8]) -> Option<Vec<u8>> {
 
 /// The last line loses its CR even without an LF, which a template may have trimmed.
 fn unix_lines(text: &[u8]) -> Vec<u8> {
-    let lines = text.split(|byte| *byte == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line));
+    let lines = text
+        .split(|byte| *byte == b'\n')
+        .map(|line| line.strip_suffix(b"\r").unwrap_or(line));
     lines.collect::<Vec<_>>().join(&b'\n')
 }
 
@@ -199,23 +244,40 @@ fn write_config(folder: &Path, job: &Job) -> io::Result<()> {
         copy_tree(&own_config_files(folder), &config, Links::Replace)?;
     }
     for (name, content) in &job.record.spec().config_map {
-        if Path::new(name).file_name().is_none_or(|file| file != name.as_str()) {
-            return Err(io::Error::other(format!("configMap key {name:?} is not a file's name")));
+        if Path::new(name)
+            .file_name()
+            .is_none_or(|file| file != name.as_str())
+        {
+            return Err(io::Error::other(format!(
+                "configMap key {name:?} is not a file's name"
+            )));
         }
-        let script = name.ends_with(".sh").then(|| unix_lines(content.trim_start_matches('\u{feff}').as_bytes()));
+        let script = name
+            .ends_with(".sh")
+            .then(|| unix_lines(content.trim_start_matches('\u{feff}').as_bytes()));
         remove_tree(&config.join(name))?;
-        fs::write(config.join(name), script.as_deref().unwrap_or(content.as_bytes()))?;
+        fs::write(
+            config.join(name),
+            script.as_deref().unwrap_or(content.as_bytes()),
+        )?;
     }
     Ok(())
 }
 
 fn write_metadata(folder: &Path, job: &Job, node: &Node) -> io::Result<()> {
     let metadata = fresh_folder(folder, "node-metadata")?;
-    let packages = job.revision.iter().flat_map(|revision| &revision.packages).chain([(&job.key, &job.record.package)]);
+    let packages = job
+        .revision
+        .iter()
+        .flat_map(|revision| &revision.packages)
+        .chain([(&job.key, &job.record.package)]);
     let packages: serde_json::Map<_, _> = packages
         .map(|(key, it)| {
             let image = it.spec.repository().unwrap_or_default();
-            (key.clone(), json!({"name": key, "version": it.spec.version, "image": image}))
+            (
+                key.clone(),
+                json!({"name": key, "version": it.spec.version, "image": image}),
+            )
         })
         .collect();
     let packages = json!({"agentVersion": env!("CARGO_PKG_VERSION"), "packages": packages});
@@ -246,9 +308,16 @@ mod tests {
         for bytes in [saved.as_bytes(), &saved.as_bytes()[3..], &utf_16] {
             assert_eq!(unix_script(bytes).unwrap(), meant.as_bytes());
         }
-        assert_eq!(unix_script(b"#!/bin/sh\r\n# caf\xe9\r\n").unwrap(), b"#!/bin/sh\n# caf\xe9\n");
+        assert_eq!(
+            unix_script(b"#!/bin/sh\r\n# caf\xe9\r\n").unwrap(),
+            b"#!/bin/sh\n# caf\xe9\n"
+        );
         assert_eq!(unix_script("\u{feff}".as_bytes()).unwrap(), b"");
-        for bytes in [meant.as_bytes(), b"#!/bin/sh\nprintf '\r\n'", b"\x7fELF\0\r\n"] {
+        for bytes in [
+            meant.as_bytes(),
+            b"#!/bin/sh\nprintf '\r\n'",
+            b"\x7fELF\0\r\n",
+        ] {
             assert_eq!(unix_script(bytes), None);
         }
     }

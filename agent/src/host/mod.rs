@@ -71,7 +71,12 @@ pub fn enter() -> anyhow::Result<()> {
     nodewright_runner::resolve_names_without_plugins();
     // The mount namespace goes last: it changes what the paths mean.
     for name in ["cgroup", "ipc", "uts", "net", "mnt"] {
-        let enter = || anyhow::Ok(setns(File::open(format!("/proc/1/ns/{name}"))?, CloneFlags::empty())?);
+        let enter = || {
+            anyhow::Ok(setns(
+                File::open(format!("/proc/1/ns/{name}"))?,
+                CloneFlags::empty(),
+            )?)
+        };
         enter().with_context(|| {
             format!("cannot enter the host's {name} namespace: the pod needs hostPID and privilege")
         })?;
@@ -97,7 +102,10 @@ impl LinuxHost {
         let home = settings.copy_dir_root.join(HOME);
         let mirrors = settings.registry_mirrors.clone();
         Self {
-            images: Store::new(nodewright_image::Settings { cache: home.join("images"), mirrors }),
+            images: Store::new(nodewright_image::Settings {
+                cache: home.join("images"),
+                mirrors,
+            }),
             settings,
             home,
             fetched: Mutex::default(),
@@ -118,7 +126,10 @@ impl LinuxHost {
 
     /// Fails unless our disk takes a write.
     async fn probe_disk(&self) -> Result<(), Failure> {
-        let (home, action) = (self.home.clone(), format!("write in {}", self.settings.copy_dir_root.display()));
+        let (home, action) = (
+            self.home.clone(),
+            format!("write in {}", self.settings.copy_dir_root.display()),
+        );
         blocking(&action, move || {
             make_private(&home)?;
             let probe = home.join(format!("probe-{}", fastrand::u64(..)));
@@ -133,9 +144,13 @@ impl Host for LinuxHost {
         let (path, damaged) = (self.state_file(), self.home.join("state.json.damaged"));
         let stored = match fs::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-            bytes => match protocol::decode::<HostState>(&String::from_utf8_lossy(&bytes.context("the state file")?)) {
+            bytes => match protocol::decode::<HostState>(&String::from_utf8_lossy(
+                &bytes.context("the state file")?,
+            )) {
                 Ok(state) => Some(state),
-                Err(error @ Unreadable::TooNew(_)) => bail!("cannot use {}: {error}", path.display()),
+                Err(error @ Unreadable::TooNew(_)) => {
+                    bail!("cannot use {}: {error}", path.display())
+                }
                 Err(Unreadable::Corrupt(_)) => fs::rename(&path, &damaged).map(|()| None)?,
             },
         };
@@ -145,7 +160,12 @@ impl Host for LinuxHost {
             retained::clear(&self.settings.copy_dir_root)?;
         }
         let mut state = stored.unwrap_or_default();
-        state.boot(&fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().into(), Timestamp::now());
+        state.boot(
+            &fs::read_to_string("/proc/sys/kernel/random/boot_id")?
+                .trim()
+                .into(),
+            Timestamp::now(),
+        );
 
         let warning = match (damaged.exists(), self.has_systemd) {
             (true, _) => Some(format!(
@@ -161,7 +181,11 @@ impl Host for LinuxHost {
     }
 
     async fn save(&self, state: &HostState) -> Result<(), Failure> {
-        let (home, path, json) = (self.home.clone(), self.state_file(), protocol::encode(state));
+        let (home, path, json) = (
+            self.home.clone(),
+            self.state_file(),
+            protocol::encode(state),
+        );
         blocking("write the state file", move || {
             make_private(&home)?;
             durable::write(&path, json.as_bytes(), 0o600)
@@ -171,7 +195,10 @@ impl Host for LinuxHost {
 
     async fn recall(&self, resource: &str) -> Result<Option<Retained>, Failure> {
         let (root, resource) = (self.settings.copy_dir_root.clone(), resource.to_owned());
-        blocking("read the records of an earlier resource", move || retained::read(&root, &resource)).await
+        blocking("read the records of an earlier resource", move || {
+            retained::read(&root, &resource)
+        })
+        .await
     }
 
     async fn perform(&self, work: &Work, values: &Values, control: &Control) -> Outcome {
@@ -182,10 +209,16 @@ impl Host for LinuxHost {
             Work::Interrupt(interrupting) => self.interrupt(interrupting, control).await.into(),
             Work::PowerOff(_) => self.power_off(control).await.into(),
             Work::Retain(name, records) => {
-                let (root, name, records) = (self.settings.copy_dir_root.clone(), name.clone(), records.clone());
-                blocking("keep a deleted resource's records", move || retained::write(&root, &name, &records))
-                    .await
-                    .into()
+                let (root, name, records) = (
+                    self.settings.copy_dir_root.clone(),
+                    name.clone(),
+                    records.clone(),
+                );
+                blocking("keep a deleted resource's records", move || {
+                    retained::write(&root, &name, &records)
+                })
+                .await
+                .into()
             }
             Work::Signal(signals) => notice::signal(signals).into(),
             Work::Collect(state) => self.collect(state.clone()).await.into(),
@@ -206,9 +239,16 @@ async fn blocking<T: Send + 'static>(
 }
 
 fn io_failure(action: &str, error: &io::Error) -> Failure {
-    let full = matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
+    let full = matches!(
+        error.kind(),
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded
+    );
     Failure::new(
-        if full { FailureReason::DiskFull } else { FailureReason::HostError },
+        if full {
+            FailureReason::DiskFull
+        } else {
+            FailureReason::HostError
+        },
         format!("cannot {action}: {error}"),
     )
 }
@@ -216,7 +256,10 @@ fn io_failure(action: &str, error: &io::Error) -> Failure {
 /// Makes a folder that only root can enter. An image's files may be set-uid, and a configMap may be confidential.
 fn make_private(folder: &Path) -> io::Result<()> {
     fs::create_dir_all(folder.parent().unwrap_or(folder))?;
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(folder)?;
     if fs::metadata(folder)?.permissions().mode() & 0o077 != 0 {
         fs::set_permissions(folder, Permissions::from_mode(0o700))?;
     }
@@ -232,9 +275,18 @@ fn keep_newest(
     let mut paths: Vec<PathBuf> = paths.collect();
     let written = |path: PathBuf| fs::symlink_metadata(path).and_then(|it| it.modified()).ok();
     if paths.len() > kept {
-        paths.sort_by_cached_key(|path| entries(path).chain([path.clone()]).filter_map(written).max());
+        paths.sort_by_cached_key(|path| {
+            entries(path)
+                .chain([path.clone()])
+                .filter_map(written)
+                .max()
+        });
     }
-    paths.iter().rev().skip(kept).try_for_each(|path| remove(path))
+    paths
+        .iter()
+        .rev()
+        .skip(kept)
+        .try_for_each(|path| remove(path))
 }
 
 /// Removes a folder, or whatever else is there, without following a link.
@@ -249,5 +301,9 @@ fn remove_tree(path: &Path) -> io::Result<()> {
 
 /// The paths in a folder; none if it is not there.
 fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+    fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
 }

@@ -42,7 +42,11 @@ pub fn write(root: &Path, resource: &str, retained: &Retained) -> io::Result<()>
         return remove_tree(&file(root, resource));
     }
     make_private(&records(root))?;
-    durable::write(&file(root, resource), protocol::encode(retained).as_bytes(), 0o600)?;
+    durable::write(
+        &file(root, resource),
+        protocol::encode(retained).as_bytes(),
+        0o600,
+    )?;
     keep_newest(entries(&records(root)), KEPT, remove_tree)
 }
 

@@ -32,12 +32,19 @@ pub struct Scope(Vec<String>);
 
 impl Scope {
     pub fn of(package: &Package) -> Self {
-        let value = |pick: fn(&Resources) -> &Option<Quantity>| pick(package.resources.as_ref()?).as_ref()?.value();
+        let value = |pick: fn(&Resources) -> &Option<Quantity>| {
+            pick(package.resources.as_ref()?).as_ref()?.value()
+        };
         let properties = [
-            Some(format!("TimeoutStopSec={}", package.grace().as_secs().saturating_add(1))),
+            Some(format!(
+                "TimeoutStopSec={}",
+                package.grace().as_secs().saturating_add(1)
+            )),
             Some("TasksMax=infinity".into()),
-            value(|it| &it.cpu_request).map(|cores| format!("CPUWeight={:.0}", (cores * 100.0).clamp(1.0, 10_000.0))),
-            value(|it| &it.cpu_limit).map(|cores| format!("CPUQuota={:.0}%", (cores * 100.0).max(1.0))),
+            value(|it| &it.cpu_request)
+                .map(|cores| format!("CPUWeight={:.0}", (cores * 100.0).clamp(1.0, 10_000.0))),
+            value(|it| &it.cpu_limit)
+                .map(|cores| format!("CPUQuota={:.0}%", (cores * 100.0).max(1.0))),
             value(|it| &it.memory_request).map(|bytes| format!("MemoryLow={bytes:.0}")),
             value(|it| &it.memory_limit).map(|bytes| format!("MemoryMax={bytes:.0}")),
         ];
@@ -59,11 +66,16 @@ impl Runner {
     /// Waits until the job is over. Returns the runner if it can take another, and otherwise its complaints.
     pub async fn run(mut self, job: &Job) -> Result<Self, String> {
         let line = serde_json::to_string(job).map_err(|error| error.to_string())? + "\n";
-        if self.jobs.write_all(line.as_bytes()).await.is_ok() && self.answers.read_u8().await.is_ok() {
+        if self.jobs.write_all(line.as_bytes()).await.is_ok()
+            && self.answers.read_u8().await.is_ok()
+        {
             return Ok(self);
         }
         let mut text = String::new();
-        self.complaints.rewind().and_then(|()| self.complaints.take(512).read_to_string(&mut text)).ok();
+        self.complaints
+            .rewind()
+            .and_then(|()| self.complaints.take(512).read_to_string(&mut text))
+            .ok();
         Err(text)
     }
 }
@@ -78,7 +90,10 @@ impl Idle {
     }
 
     pub fn take(&self, scope: &Scope) -> Option<Runner> {
-        self.all().extract_if(.., |(_, runner)| runner.scope == *scope).next().map(|(_, runner)| runner)
+        self.all()
+            .extract_if(.., |(_, runner)| runner.scope == *scope)
+            .next()
+            .map(|(_, runner)| runner)
     }
 
     pub fn put(&self, runner: Runner) {
@@ -97,27 +112,57 @@ impl LinuxHost {
         if let Ok(program) = self.install_runner().await
             && self.idle.all().is_empty()
         {
-            self.spawn(&program, &scope).into_iter().for_each(|runner| self.idle.put(runner));
+            self.spawn(&program, &scope)
+                .into_iter()
+                .for_each(|runner| self.idle.put(runner));
         }
     }
 
     pub(super) async fn launch(&self, scope: &Scope) -> Result<Runner, Failure> {
-        self.spawn(&self.install_runner().await?, scope).map_err(|error| io_failure("start a runner", &error))
+        self.spawn(&self.install_runner().await?, scope)
+            .map_err(|error| io_failure("start a runner", &error))
     }
 
     fn spawn(&self, program: &Path, scope: &Scope) -> io::Result<Runner> {
-        let mut command = Command::new(if self.has_systemd { Path::new("systemd-run") } else { program });
+        let mut command = Command::new(if self.has_systemd {
+            Path::new("systemd-run")
+        } else {
+            program
+        });
         if self.has_systemd {
             // Without a scope the runner would stay in the pod's cgroup, and die with it.
             let unit = format!("--unit=nodewright-{:016x}", fastrand::u64(..));
-            command.args(["--scope", "--quiet", "--collect", "--description=NodeWright steps", &unit]);
-            command.args(scope.0.iter().map(|property| format!("--property={property}"))).arg("--").arg(program);
+            command.args([
+                "--scope",
+                "--quiet",
+                "--collect",
+                "--description=NodeWright steps",
+                &unit,
+            ]);
+            command
+                .args(
+                    scope
+                        .0
+                        .iter()
+                        .map(|property| format!("--property={property}")),
+                )
+                .arg("--")
+                .arg(program);
         }
         let complaints = File::from(memfd_create("errors", MFdFlags::MFD_CLOEXEC)?);
         command.env_clear().env("PATH", env::PATH);
-        let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(complaints.try_clone()?).spawn()?;
+        let child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(complaints.try_clone()?)
+            .spawn()?;
         let (jobs, answers) = child.stdin.zip(child.stdout).expect("both are piped");
-        Ok(Runner { scope: scope.clone(), jobs, answers, complaints })
+        Ok(Runner {
+            scope: scope.clone(),
+            jobs,
+            answers,
+            complaints,
+        })
     }
 
     /// The pod's file system goes away with the pod, so the runner runs from a copy on the host.
@@ -125,9 +170,11 @@ impl LinuxHost {
         let path = self.home.join(RUNNER);
         let install = || {
             let (path, source) = (path.clone(), self.runner.clone());
-            blocking("install the runner", move || match (fs::read(source)?, fs::read(&path)) {
-                (program, Ok(installed)) if installed == program => Ok(()),
-                (program, _) => durable::write(&path, &program, 0o700),
+            blocking("install the runner", move || {
+                match (fs::read(source)?, fs::read(&path)) {
+                    (program, Ok(installed)) if installed == program => Ok(()),
+                    (program, _) => durable::write(&path, &program, 0o700),
+                }
             })
         };
         self.runner_installed.get_or_try_init(install).await?;

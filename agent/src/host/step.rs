@@ -46,7 +46,10 @@ impl<'a> Run<'a> {
     /// Waits for any step that an earlier agent started. True if one was ever started.
     pub async fn attach(&self) -> Result<bool, Failure> {
         let step_file = self.folder.join(STEP_FILE);
-        let begun = fs::metadata(&step_file).and_then(|file| file.modified()).ok().and_then(|at| at.try_into().ok());
+        let begun = fs::metadata(&step_file)
+            .and_then(|file| file.modified())
+            .ok()
+            .and_then(|at| at.try_into().ok());
         if let (Ok(name), Some(begun)) = (fs::read_to_string(&step_file), begun) {
             self.control.announce_step(&name, begun);
         }
@@ -76,7 +79,9 @@ impl<'a> Run<'a> {
 
 /// Blocking. True if one was ever started.
 fn wait_for_steps(run: &Path) -> io::Result<bool> {
-    let locks: Vec<PathBuf> = entries(run).filter(|path| path.extension().is_some_and(|it| it == "lock")).collect();
+    let locks: Vec<PathBuf> = entries(run)
+        .filter(|path| path.extension().is_some_and(|it| it == "lock"))
+        .collect();
     locks.iter().try_for_each(|lock| File::open(lock)?.lock())?;
     Ok(!locks.is_empty())
 }
@@ -108,7 +113,9 @@ impl LinuxHost {
         let excuse = match self.probe_disk().await {
             _ if failure.reason != FailureReason::StepFailed => return Err(failure),
             Err(excuse) => excuse,
-            Ok(()) if outcome.delayed => Failure::new(FailureReason::HostError, "the agent's disk took no write"),
+            Ok(()) if outcome.delayed => {
+                Failure::new(FailureReason::HostError, "the agent's disk took no write")
+            }
             Ok(()) => return Err(failure),
         };
         for file in [run.result_file(id), run.folder.join(format!("{id}.lock"))] {
@@ -116,31 +123,57 @@ impl LinuxHost {
         }
         Err(Failure {
             tail: failure.tail,
-            ..Failure::new(excuse.reason, format!("{}; {}", failure.message, excuse.message))
+            ..Failure::new(
+                excuse.reason,
+                format!("{}; {}", failure.message, excuse.message),
+            )
         })
     }
 
     /// The outcome of the step called `id` in this run: as it was recorded, or else from running it now.
-    pub(super) async fn step(&self, run: &Run<'_>, id: &str, mut job: Job, scope: &Scope) -> Result<Outcome, Failure> {
-        (job.result_file, job.lock_file) = (run.result_file(id), run.folder.join(format!("{id}.lock")));
+    pub(super) async fn step(
+        &self,
+        run: &Run<'_>,
+        id: &str,
+        mut job: Job,
+        scope: &Scope,
+    ) -> Result<Outcome, Failure> {
+        (job.result_file, job.lock_file) =
+            (run.result_file(id), run.folder.join(format!("{id}.lock")));
         if let Some(outcome) = Outcome::read(&job.result_file) {
             return Ok(outcome);
         }
         if run.control.cancel.is_cancelled() {
-            return Err(Failure::new(FailureReason::Cancelled, format!("it was cancelled before {}", job.fields.step)));
+            return Err(Failure::new(
+                FailureReason::Cancelled,
+                format!("it was cancelled before {}", job.fields.step),
+            ));
         }
         job.cancel_file = run.folder.join(CANCEL_FILE);
-        run.control.announce_step(&job.fields.step, Timestamp::now());
+        run.control
+            .announce_step(&job.fields.step, Timestamp::now());
         // Only a later agent's report would miss it.
         fs::write(run.folder.join(STEP_FILE), &job.fields.step).ok();
-        let lost = |what: &str| Failure::new(FailureReason::StepLost, format!("{} {what}", job.fields.step));
+        let lost = |what: &str| {
+            Failure::new(
+                FailureReason::StepLost,
+                format!("{} {what}", job.fields.step),
+            )
+        };
         let starts = || {
-            let lock = File::options().append(true).create(true).open(&job.lock_file).and_then(|it| it.metadata());
-            lock.map(|lock| lock.len()).map_err(|error| io_failure(&format!("start {}", job.fields.step), &error))
+            let lock = File::options()
+                .append(true)
+                .create(true)
+                .open(&job.lock_file)
+                .and_then(|it| it.metadata());
+            lock.map(|lock| lock.len())
+                .map_err(|error| io_failure(&format!("start {}", job.fields.step), &error))
         };
         let earlier = starts()?;
         if earlier >= STARTS {
-            return Err(lost(&format!("was started {STARTS} times, and the host or its runner died each time")));
+            return Err(lost(&format!(
+                "was started {STARTS} times, and the host or its runner died each time"
+            )));
         }
 
         let mut after = Err(String::new());
@@ -149,15 +182,24 @@ impl LinuxHost {
         }
         // None was waiting, or it had been killed.
         if after.is_err() && starts()? == earlier {
-            after = run.passing_on_cancel(self.launch(scope).await?.run(&job)).await;
+            after = run
+                .passing_on_cancel(self.launch(scope).await?.run(&job))
+                .await;
         }
-        let complaints = after.map(|runner| self.idle.put(runner)).err().unwrap_or_default();
+        let complaints = after
+            .map(|runner| self.idle.put(runner))
+            .err()
+            .unwrap_or_default();
         if let Some(outcome) = Outcome::read(&job.result_file) {
             return Ok(outcome);
         }
         if starts()? == earlier {
             self.probe_disk().await?;
-            let message = format!("cannot start a runner for {}: {}", job.fields.step, complaints.trim());
+            let message = format!(
+                "cannot start a runner for {}: {}",
+                job.fields.step,
+                complaints.trim()
+            );
             return Err(Failure::new(FailureReason::HostError, message));
         }
         Err(match complaints.trim() {
@@ -173,12 +215,20 @@ pub fn judge(name: &str, outcome: &Outcome, success: &[i32]) -> Result<(), Failu
         Exit::Code(code) if success.contains(code) => return Ok(()),
         Exit::Code(code) => (FailureReason::StepFailed, format!("exited {code}")),
         Exit::Signal(signal) => (FailureReason::StepFailed, format!("was killed by {signal}")),
-        Exit::TimedOut => (FailureReason::TimedOut, "was stopped at the stage's time limit".into()),
+        Exit::TimedOut => (
+            FailureReason::TimedOut,
+            "was stopped at the stage's time limit".into(),
+        ),
         Exit::Cancelled => (FailureReason::Cancelled, "was cancelled".into()),
         Exit::NotStarted(error) => (
             FailureReason::StepFailed,
-            format!("could not start (is its interpreter there, and its disk not noexec?): {error}"),
+            format!(
+                "could not start (is its interpreter there, and its disk not noexec?): {error}"
+            ),
         ),
     };
-    Err(Failure { tail: outcome.tail.clone(), ..Failure::new(reason, format!("{name} {what}")) })
+    Err(Failure {
+        tail: outcome.tail.clone(),
+        ..Failure::new(reason, format!("{name} {what}"))
+    })
 }

@@ -26,11 +26,17 @@ pub struct Retained {
 impl ResourceRecord {
     /// The package is no longer asked for, and stays as it is.
     pub(super) fn leave(&mut self, key: &str) {
-        let Some(mut record) = self.packages.remove(key).filter(|_| key != REMEDY) else { return };
+        let Some(mut record) = self.packages.remove(key).filter(|_| key != REMEDY) else {
+            return;
+        };
         record.lineage.get_or_insert_with(|| self.lineage.clone());
         (record.run, record.tries) = (None, Tries::default());
         self.left.insert(key.to_owned(), record);
-        let oldest = self.left.iter().min_by_key(|(_, record)| record.since).map(|(key, _)| key.clone());
+        let oldest = self
+            .left
+            .iter()
+            .min_by_key(|(_, record)| record.since)
+            .map(|(key, _)| key.clone());
         if let Some(oldest) = oldest.filter(|_| self.left.len() > LEFT_LIMIT) {
             self.left.remove(&oldest);
         }
@@ -39,7 +45,11 @@ impl ResourceRecord {
     /// Takes back a package that was left, if it is just what is wanted. Anything else is installed anew: whoever
     /// starts over with another `apply.sh` expects it to run.
     pub(super) fn take_back(&mut self, key: &str, wanted: &Pinned) {
-        if self.left.get(key).is_some_and(|record| record.is_installation_of(&wanted.spec)) {
+        if self
+            .left
+            .get(key)
+            .is_some_and(|record| record.is_installation_of(&wanted.spec))
+        {
             self.packages.extend(self.left.remove_entry(key));
         }
     }
@@ -66,9 +76,16 @@ impl Planner {
         if self.is_collecting() || self.retain_at.is_some_and(|at| round.now < at) {
             return;
         }
-        let deleted = self.state.resources.iter().filter(|(name, resource)| self.is_forgettable(name, resource));
+        let deleted = self
+            .state
+            .resources
+            .iter()
+            .filter(|(name, resource)| self.is_forgettable(name, resource));
         let work = deleted.map(|(name, resource)| {
-            let retained = Retained { boot_id: self.state.boot_id.clone(), resource: resource.clone() };
+            let retained = Retained {
+                boot_id: self.state.boot_id.clone(),
+                resource: resource.clone(),
+            };
             Work::Retain(name.clone(), Arc::new(retained))
         });
         for work in Vec::from_iter(work) {
@@ -79,13 +96,28 @@ impl Planner {
     fn is_forgettable(&self, name: &str, resource: &ResourceRecord) -> bool {
         self.grant.forget.contains(&resource.uid)
             && !resource.is_running()
-            && self.grant.assignments.iter().all(|assignment| assignment.name != name)
+            && self
+                .grant
+                .assignments
+                .iter()
+                .all(|assignment| assignment.name != name)
     }
 
-    pub(super) fn end_retain(&mut self, name: &str, retained: &Retained, succeeded: bool, now: Timestamp) {
+    pub(super) fn end_retain(
+        &mut self,
+        name: &str,
+        retained: &Retained,
+        succeeded: bool,
+        now: Timestamp,
+    ) {
         self.retain_at = (!succeeded).then(|| time::after(now, RETAIN_RETRY));
         let is_stored = |resource: &ResourceRecord| *resource == retained.resource;
-        if succeeded && self.state.resources.get(name).is_some_and(|it| is_stored(it) && self.is_forgettable(name, it))
+        if succeeded
+            && self
+                .state
+                .resources
+                .get(name)
+                .is_some_and(|it| is_stored(it) && self.is_forgettable(name, it))
         {
             self.state.resources.remove(name);
             self.prepared.retain(|(resource, _), _| resource != name);
@@ -94,10 +126,21 @@ impl Planner {
     }
 
     /// Takes records up again, unless the state file has later ones.
-    pub(super) fn recall(&mut self, name: &str, Retained { boot_id, mut resource }: Retained, now: Timestamp) {
+    pub(super) fn recall(
+        &mut self,
+        name: &str,
+        Retained {
+            boot_id,
+            mut resource,
+        }: Retained,
+        now: Timestamp,
+    ) {
         if boot_id != self.state.boot_id {
             resource.reboot(self.state.reapply_on_reboot, now);
         }
-        self.state.resources.entry(name.to_owned()).or_insert(resource);
+        self.state
+            .resources
+            .entry(name.to_owned())
+            .or_insert(resource);
     }
 }

@@ -10,35 +10,67 @@ use nodewright_api::{
 use super::record::{Record, retarget};
 
 /// The record that this host would have if we had run what `inherited` says of the package.
-pub fn record(key: &str, wanted: &Pinned, inherited: &[Inherited], now: Timestamp) -> Option<Record> {
+pub fn record(
+    key: &str,
+    wanted: &Pinned,
+    inherited: &[Inherited],
+    now: Timestamp,
+) -> Option<Record> {
     let entries = || inherited.iter().filter(|it| it.name == key);
     let same = entries().find(|it| it.version == wanted.spec.version);
     let version = |version: &str| {
-        let container_sha = wanted.spec.container_sha.clone().filter(|_| version == wanted.spec.version);
-        let image = wanted.spec.repository().map(str::to_owned).filter(|_| version != wanted.spec.version);
+        let container_sha = wanted
+            .spec
+            .container_sha
+            .clone()
+            .filter(|_| version == wanted.spec.version);
+        let image = wanted
+            .spec
+            .repository()
+            .map(str::to_owned)
+            .filter(|_| version != wanted.spec.version);
         let image = image.or(wanted.spec.image.clone());
-        let spec = Package { version: version.into(), image, container_sha, ..wanted.spec.clone() };
+        let spec = Package {
+            version: version.into(),
+            image,
+            container_sha,
+            ..wanted.spec.clone()
+        };
         Record::installed(Pinned { spec, ..*wanted })
     };
-    let last_stage = if wanted.spec.interrupt.is_some() { Stage::UninstallInterrupt } else { Stage::Uninstall };
+    let last_stage = if wanted.spec.interrupt.is_some() {
+        Stage::UninstallInterrupt
+    } else {
+        Stage::Uninstall
+    };
     if wanted.spec.wants_uninstall() {
         let gone = |it: &&Inherited| it.done && it.stage == last_stage;
-        return same.or(entries().next()).filter(|it| !gone(it)).map(|it| version(&it.version));
+        return same
+            .or(entries().next())
+            .filter(|it| !gone(it))
+            .map(|it| version(&it.version));
     }
 
-    let is_configured = |it: &&Inherited| it.stage > Stage::Config || (it.stage == Stage::Config && it.done);
-    let others = entries().filter(is_configured).filter(|it| it.version != wanted.spec.version);
-    let earlier = others.max_by(|a, b| compare_versions(&a.version, &b.version)).map(|it| version(&it.version));
+    let is_configured =
+        |it: &&Inherited| it.stage > Stage::Config || (it.stage == Stage::Config && it.done);
+    let others = entries()
+        .filter(is_configured)
+        .filter(|it| it.version != wanted.spec.version);
+    let earlier = others
+        .max_by(|a, b| compare_versions(&a.version, &b.version))
+        .map(|it| version(&it.version));
     // After half an uninstall nothing on the host can be counted on.
-    let Some(same) = same.filter(|it| it.stage >= Stage::Apply) else { return earlier };
-    let earlier = earlier.filter(|it| compare_versions(&it.spec().version, &wanted.spec.version).is_lt());
+    let Some(same) = same.filter(|it| it.stage >= Stage::Apply) else {
+        return earlier;
+    };
+    let earlier =
+        earlier.filter(|it| compare_versions(&it.spec().version, &wanted.spec.version).is_lt());
     let mut record = retarget(earlier.as_ref(), Some(wanted))?;
     // `apply` and `upgrade` stand in each other's place.
     let rank = |stage: Stage| stage.max(Stage::Upgrade);
-    while record
-        .stage()
-        .is_some_and(|next| rank(next) < rank(same.stage) || (rank(next) == rank(same.stage) && same.done))
-    {
+    while record.stage().is_some_and(|next| {
+        rank(next) < rank(same.stage) || (rank(next) == rank(same.stage) && same.done)
+    }) {
         record.advance(now);
     }
     (record.since, record.took) = Default::default();
@@ -53,15 +85,25 @@ mod tests {
     use super::*;
 
     fn left_to_do(spec: Value, upstream: &[(&str, Stage, bool)]) -> Vec<Stage> {
-        let wanted = Pinned { generation: 1, spec: serde_json::from_value(spec).unwrap() };
+        let wanted = Pinned {
+            generation: 1,
+            spec: serde_json::from_value(spec).unwrap(),
+        };
         let entry = |&(version, stage, done): &(&str, Stage, bool)| Inherited {
             name: "a".into(),
             version: version.into(),
             stage,
             done,
         };
-        let record = record("a", &wanted, &Vec::from_iter(upstream.iter().map(entry)), Timestamp::UNIX_EPOCH);
-        retarget(record.as_ref(), Some(&wanted)).map(|record| record.todo).unwrap_or_default()
+        let record = record(
+            "a",
+            &wanted,
+            &Vec::from_iter(upstream.iter().map(entry)),
+            Timestamp::UNIX_EPOCH,
+        );
+        retarget(record.as_ref(), Some(&wanted))
+            .map(|record| record.todo)
+            .unwrap_or_default()
     }
 
     #[test]
@@ -71,14 +113,29 @@ mod tests {
         assert_eq!(left_to_do(plain(), &[("2", Config, false)]), [Config]);
         assert_eq!(left_to_do(plain(), &[("2", Upgrade, true)]), [Config]);
         assert_eq!(left_to_do(plain(), &[("2", Apply, false)]), [Apply, Config]);
-        assert_eq!(left_to_do(plain(), &[("1", Config, true)]), [Upgrade, Config]);
-        assert_eq!(left_to_do(plain(), &[("1", Config, true), ("2", Upgrade, false)]), [Upgrade, Config]);
-        assert_eq!(left_to_do(plain(), &[("2", Uninstall, false)]), [Apply, Config]);
+        assert_eq!(
+            left_to_do(plain(), &[("1", Config, true)]),
+            [Upgrade, Config]
+        );
+        assert_eq!(
+            left_to_do(plain(), &[("1", Config, true), ("2", Upgrade, false)]),
+            [Upgrade, Config]
+        );
+        assert_eq!(
+            left_to_do(plain(), &[("2", Uninstall, false)]),
+            [Apply, Config]
+        );
 
         let rebooting = || json!({"version": "2", "interrupt": {"type": "reboot"}});
         assert_eq!(left_to_do(rebooting(), &[("2", PostInterrupt, true)]), []);
-        assert_eq!(left_to_do(rebooting(), &[("2", Interrupt, true)]), [PostInterrupt]);
-        assert_eq!(left_to_do(rebooting(), &[("2", Config, true)]), [Interrupt, PostInterrupt]);
+        assert_eq!(
+            left_to_do(rebooting(), &[("2", Interrupt, true)]),
+            [PostInterrupt]
+        );
+        assert_eq!(
+            left_to_do(rebooting(), &[("2", Config, true)]),
+            [Interrupt, PostInterrupt]
+        );
     }
 
     #[test]

@@ -18,7 +18,9 @@ use std::{
 
 use nodewright_api::{
     id::{NodeUid, RevisionId},
-    protocol::{Assignment, FailureReason, Grant, Permit, Pinned, Progress, Report, Revision, Scope},
+    protocol::{
+        Assignment, FailureReason, Grant, Permit, Pinned, Progress, Report, Revision, Scope,
+    },
     time::{self, Timestamp},
 };
 
@@ -80,7 +82,11 @@ impl<T> Fetch<T> {
         this.is_none_or(|fetch| fetch.tries().is_some_and(|tries| !tries.is_waiting(now)))
     }
 
-    fn after(earlier: Option<&Self>, result: Result<T, nodewright_api::protocol::Failure>, now: Timestamp) -> Self {
+    fn after(
+        earlier: Option<&Self>,
+        result: Result<T, nodewright_api::protocol::Failure>,
+        now: Timestamp,
+    ) -> Self {
         result.map(Self::Ready).unwrap_or_else(|failure| {
             let mut tries = earlier.and_then(Self::tries).cloned().unwrap_or_default();
             tries.fail(failure, now);
@@ -108,13 +114,21 @@ pub struct Round {
 
 impl Round {
     fn wake_at(&mut self, at: Option<Timestamp>) {
-        self.wake = self.wake.into_iter().chain(at.filter(|at| *at > self.now)).min();
+        self.wake = self
+            .wake
+            .into_iter()
+            .chain(at.filter(|at| *at > self.now))
+            .min();
     }
 }
 
 impl Planner {
     pub fn new(state: HostState, node_uid: NodeUid, key: String) -> Self {
-        let mut planner = Self { state, key, ..Self::default() };
+        let mut planner = Self {
+            state,
+            key,
+            ..Self::default()
+        };
         planner.grant.sequence = planner.state.sequence;
         planner.go_without_grant(node_uid);
         planner
@@ -122,23 +136,39 @@ impl Planner {
 
     /// Nothing new starts. What runs keeps its values, so that it can finish.
     pub fn go_without_grant(&mut self, node_uid: NodeUid) {
-        let sequence = if node_uid == self.state.node_uid { self.grant.sequence } else { 0 };
+        let sequence = if node_uid == self.state.node_uid {
+            self.grant.sequence
+        } else {
+            0
+        };
         let (sealed, reapply_on_reboot) = (self.grant.sealed.clone(), self.state.reapply_on_reboot);
-        self.receive(Grant { node_uid, sequence, sealed, reapply_on_reboot, ..Grant::default() });
+        self.receive(Grant {
+            node_uid,
+            sequence,
+            sealed,
+            reapply_on_reboot,
+            ..Grant::default()
+        });
     }
 
     pub fn receive(&mut self, mut grant: Grant) {
-        self.outdated = grant.node_uid == self.state.node_uid && grant.sequence < self.grant.sequence;
+        self.outdated =
+            grant.node_uid == self.state.node_uid && grant.sequence < self.grant.sequence;
         if self.outdated {
             return;
         }
         // A grant that contradicted itself would have records made and dropped without end.
         let mut names = BTreeSet::new();
-        grant.assignments.retain(|it| names.insert(it.name.clone()) && !grant.forget.contains(&it.uid));
+        grant
+            .assignments
+            .retain(|it| names.insert(it.name.clone()) && !grant.forget.contains(&it.uid));
         if grant.node_uid != self.state.node_uid {
             self.state.node_uid = grant.node_uid.clone();
             (self.state.answered, self.state.settled, self.state.notified) = Default::default();
-            self.state.interrupting.iter_mut().for_each(|interrupting| interrupting.permit = 0);
+            self.state
+                .interrupting
+                .iter_mut()
+                .for_each(|interrupting| interrupting.permit = 0);
         }
         if grant.sealed != self.grant.sealed {
             self.reconsider_values(&grant);
@@ -147,35 +177,66 @@ impl Planner {
             self.state.answered = call;
         }
         self.state.reapply_on_reboot = grant.reapply_on_reboot;
-        self.revisions.retain(|id, _| grant.assignments.iter().any(|it| it.goal.revision == *id));
+        self.revisions
+            .retain(|id, _| grant.assignments.iter().any(|it| it.goal.revision == *id));
         self.grant = grant;
     }
 
     /// A Secret may have been mended. Or it may have gone, and then the node must not be drained in vain.
     fn reconsider_values(&mut self, grant: &Grant) {
         let is_lost = |reference| {
-            let kind = |grant: &Grant| grant.sealed.values.get(&reference).map(std::mem::discriminant);
+            let kind = |grant: &Grant| {
+                grant
+                    .sealed
+                    .values
+                    .get(&reference)
+                    .map(std::mem::discriminant)
+            };
             kind(grant) != kind(&self.grant)
         };
-        self.prepared.retain(|_, (package, fetch)| fetch.tries().is_none() && !package.spec.value_refs().any(is_lost));
-        for record in self.state.resources.values_mut().flat_map(|resource| resource.packages.values_mut()) {
-            if record.tries.last.as_ref().is_some_and(|failure| failure.reason == FailureReason::ValueMissing) {
+        self.prepared.retain(|_, (package, fetch)| {
+            fetch.tries().is_none() && !package.spec.value_refs().any(is_lost)
+        });
+        for record in self
+            .state
+            .resources
+            .values_mut()
+            .flat_map(|resource| resource.packages.values_mut())
+        {
+            if record
+                .tries
+                .last
+                .as_ref()
+                .is_some_and(|failure| failure.reason == FailureReason::ValueMissing)
+            {
                 record.tries.retry_at = None;
             }
         }
     }
 
     pub fn step(&mut self, now: Timestamp) -> Round {
-        let mut round = Round { now, confirmed: self.confirmed.take(), ..Round::default() };
+        let mut round = Round {
+            now,
+            confirmed: self.confirmed.take(),
+            ..Round::default()
+        };
         self.forget(&mut round);
         self.resume(&mut round);
 
         let assignments = self.grant.assignments.clone();
         // The order can change under a running stage; two resources never run at once.
-        let quiet = !self.state.resources.values().any(ResourceRecord::is_running);
+        let quiet = !self
+            .state
+            .resources
+            .values()
+            .any(ResourceRecord::is_running);
         let mut first = true;
         for assignment in &assignments {
-            let running = self.state.resources.get(&assignment.name).is_some_and(ResourceRecord::is_running);
+            let running = self
+                .state
+                .resources
+                .get(&assignment.name)
+                .is_some_and(ResourceRecord::is_running);
             let progress = self.pursue(assignment, first && (quiet || running), &mut round);
             first &= progress == Progress::Complete;
         }
@@ -189,16 +250,24 @@ impl Planner {
         let report = &mut round.report;
         report.answered = self.state.answered;
         report.newer_grant = self.outdated.then_some(self.grant.sequence);
-        (report.node_uid, report.boot_id) = (self.state.node_uid.clone(), self.state.boot_id.clone());
+        (report.node_uid, report.boot_id) =
+            (self.state.node_uid.clone(), self.state.boot_id.clone());
         (report.key, report.reboots) = (self.key.clone(), self.state.reboots.clone());
         round
     }
 
     fn collect(&mut self, round: &mut Round) {
-        let is_working = round.report.is_working() || self.busy.iter().any(|task| !matches!(task, TaskId::Check(_)));
+        let is_working = round.report.is_working()
+            || self
+                .busy
+                .iter()
+                .any(|task| !matches!(task, TaskId::Check(_)));
         if !is_working && (self.untidy || self.collect_at <= round.now) {
             (self.untidy, self.collect_at) = (false, time::after(round.now, DAY));
-            self.start(Task::Host(Work::Collect(Arc::new(self.state.clone()))), round);
+            self.start(
+                Task::Host(Work::Collect(Arc::new(self.state.clone()))),
+                round,
+            );
         }
         round.wake_at(Some(self.collect_at));
     }
@@ -207,38 +276,70 @@ impl Planner {
         self.busy.remove(&task.id());
         self.steps.remove(&task.id());
         match task {
-            Task::Load { revision: id, resource } => {
+            Task::Load {
+                revision: id,
+                resource,
+            } => {
                 if let Some(retained) = outcome.retained {
                     self.recall(resource, *retained, now);
                 }
-                let result = outcome.failure.map_or_else(|| Ok(outcome.revision.unwrap_or_default()), Err);
-                self.revisions.insert(id.clone(), Fetch::after(self.revisions.get(id), result, now));
+                let result = outcome
+                    .failure
+                    .map_or_else(|| Ok(outcome.revision.unwrap_or_default()), Err);
+                self.revisions.insert(
+                    id.clone(),
+                    Fetch::after(self.revisions.get(id), result, now),
+                );
             }
-            Task::Confirm(permit) if outcome.failure.is_none() => self.confirmed = Some(permit.number),
-            Task::Confirm(Permit { number, .. }) | Task::Host(Work::PowerOff(number)) => self.spend(*number),
+            Task::Confirm(permit) if outcome.failure.is_none() => {
+                self.confirmed = Some(permit.number)
+            }
+            Task::Confirm(Permit { number, .. }) | Task::Host(Work::PowerOff(number)) => {
+                self.spend(*number)
+            }
             Task::Host(Work::Prepare(job)) => {
                 let id = job.package_id();
                 let earlier = self.preparation(&id, &job.record);
                 let fetch = Fetch::after(earlier, outcome.failure.map_or(Ok(()), Err), now);
-                self.prepared.insert(id, (job.record.package.clone(), fetch));
+                self.prepared
+                    .insert(id, (job.record.package.clone(), fetch));
             }
             Task::Host(Work::Stage(job)) => self.end_stage(&job.resource, &job.key, outcome, now),
             Task::Host(Work::Check(job)) => self.end_check(job, outcome, now),
             Task::Host(Work::Interrupt(_)) => {
-                let Some(Interrupting { permit, resource, packages, .. }) = self.state.interrupting.take() else {
+                let Some(Interrupting {
+                    permit,
+                    resource,
+                    packages,
+                    ..
+                }) = self.state.interrupting.take()
+                else {
                     return;
                 };
                 self.spend(permit);
-                packages.iter().for_each(|key| self.end_stage(&resource, key, outcome.clone(), now));
+                packages
+                    .iter()
+                    .for_each(|key| self.end_stage(&resource, key, outcome.clone(), now));
             }
-            Task::Host(Work::Retain(name, retained)) => self.end_retain(name, retained, outcome.failure.is_none(), now),
+            Task::Host(Work::Retain(name, retained)) => {
+                self.end_retain(name, retained, outcome.failure.is_none(), now)
+            }
             Task::Host(Work::Signal(_) | Work::Collect(_)) => {}
         }
     }
 
     fn end_stage(&mut self, resource: &str, key: &str, outcome: Outcome, now: Timestamp) {
-        let Some(packages) = self.state.resources.get_mut(resource).map(|it| &mut it.packages) else { return };
-        let Some(record) = packages.get_mut(key) else { return };
+        let Some(packages) = self
+            .state
+            .resources
+            .get_mut(resource)
+            .map(|it| &mut it.packages)
+        else {
+            return;
+        };
+        let Some(record) = packages.get_mut(key) else {
+            return;
+        };
         record.running = false;
         record.done_steps.extend(outcome.done_steps);
         match outcome.failure {
@@ -278,7 +379,9 @@ impl Planner {
             order: resource.order,
             key: key.to_owned(),
             record: record.clone(),
-            revision: self.revision(&resource.goal.revision).filter(|_| !resource.goal.remove),
+            revision: self
+                .revision(&resource.goal.revision)
+                .filter(|_| !resource.goal.remove),
         })
     }
 
@@ -312,13 +415,21 @@ impl Planner {
 
     /// The granted permit, if it is for this boot and has not been dealt with.
     fn live_permit(&self) -> Option<&Permit> {
-        self.grant.permit.as_ref().filter(|it| it.number > self.state.settled && it.boot_id == self.state.boot_id)
+        self.grant
+            .permit
+            .as_ref()
+            .filter(|it| it.number > self.state.settled && it.boot_id == self.state.boot_id)
     }
 
     fn permit_for(&self, assignment: Option<&Assignment>, scope: Scope) -> Option<Permit> {
         let revision = assignment.map(|assignment| &assignment.goal.revision);
-        let fits = |permit: &&Permit| !permit.revoked && permit.scope == scope && permit.revision.as_ref() == revision;
-        self.live_permit().filter(fits).filter(|_| assignment.is_none_or(|it| !it.hold)).cloned()
+        let fits = |permit: &&Permit| {
+            !permit.revoked && permit.scope == scope && permit.revision.as_ref() == revision
+        };
+        self.live_permit()
+            .filter(fits)
+            .filter(|_| assignment.is_none_or(|it| !it.hold))
+            .cloned()
     }
 
     /// Whether to act on the permit now. A permit may have waited in the grant while a person uncordoned the node,
@@ -338,31 +449,55 @@ impl Planner {
 
     /// Gives back a permit that is of no more use.
     fn settle(&mut self, round: &mut Round) {
-        let running = self.state.resources.values().any(ResourceRecord::is_running);
+        let running = self
+            .state
+            .resources
+            .values()
+            .any(ResourceRecord::is_running);
         if let Some(permit) = self.permit_for(None, Scope::PowerOff) {
             round.keep_permit = true;
             if !running && !self.busy.contains(&TaskId::Interrupt) && self.confirm(&permit, round) {
                 self.start(Task::Host(Work::PowerOff(permit.number)), round);
             }
         }
-        let mut records = self.state.resources.values().flat_map(|resource| resource.packages.values());
-        let in_use = self.busy.contains(&TaskId::Interrupt) || records.any(|it| it.running && it.needs().is_some());
+        let mut records = self
+            .state
+            .resources
+            .values()
+            .flat_map(|resource| resource.packages.values());
+        let in_use = self.busy.contains(&TaskId::Interrupt)
+            || records.any(|it| it.running && it.needs().is_some());
         if let Some(permit) = self.live_permit().filter(|_| !round.keep_permit && !in_use) {
             self.state.settled = permit.number;
         }
         // A refused confirmation spends a permit at once, while an earlier stage may still run under it.
-        let outstanding = in_use && self.grant.permit.as_ref().is_some_and(|it| it.number == self.state.settled);
+        let outstanding = in_use
+            && self
+                .grant
+                .permit
+                .as_ref()
+                .is_some_and(|it| it.number == self.state.settled);
         round.report.settled = self.state.settled.saturating_sub(outstanding.into());
     }
 
     fn give_notice(&mut self, round: &mut Round) {
-        let Some(notice) = self.grant.notice.clone().filter(|_| !self.busy.contains(&TaskId::Signal)) else { return };
+        let Some(notice) = self
+            .grant
+            .notice
+            .clone()
+            .filter(|_| !self.busy.contains(&TaskId::Signal))
+        else {
+            return;
+        };
         let (ticket, told) = &mut self.state.notified;
         if notice.ticket > *ticket {
             (*ticket, *told) = (notice.ticket, BTreeSet::new());
         }
-        let new: BTreeMap<_, _> =
-            notice.signals.into_iter().filter(|(id, _)| notice.ticket == *ticket && told.insert(id.clone())).collect();
+        let new: BTreeMap<_, _> = notice
+            .signals
+            .into_iter()
+            .filter(|(id, _)| notice.ticket == *ticket && told.insert(id.clone()))
+            .collect();
         if !new.is_empty() {
             self.start(Task::Host(Work::Signal(new)), round);
         }

@@ -68,18 +68,26 @@ pub struct Health {
 /// only when it starts a stage, so an edit that is reverted before then leaves no trace.
 pub fn retarget(record: Option<&Record>, wanted: Option<&Pinned>) -> Option<Record> {
     let install = wanted.filter(|wanted| !wanted.spec.wants_uninstall());
-    let Some(mut record) = record.cloned() else { return install.map(Record::new) };
-    if let Some(wanted) = wanted.filter(|it| it.spec.version == record.spec().version && it.spec != *record.spec()) {
+    let Some(mut record) = record.cloned() else {
+        return install.map(Record::new);
+    };
+    if let Some(wanted) =
+        wanted.filter(|it| it.spec.version == record.spec().version && it.spec != *record.spec())
+    {
         record.edit(wanted);
     }
-    let downgrade = |wanted: &Pinned| compare_versions(&wanted.spec.version, &record.spec().version).is_lt();
+    let downgrade =
+        |wanted: &Pinned| compare_versions(&wanted.spec.version, &record.spec().version).is_lt();
     let asked = wanted.is_some_and(|wanted| wanted.spec.wants_uninstall());
     if asked || (record.spec().can_uninstall() && install.is_none_or(downgrade)) {
         if !record.is_uninstalling() {
             record.owed = record.spec().interrupt.clone();
             record.lead = None;
             record.begin(
-                [Stage::Uninstall].into_iter().chain(record.owed.as_ref().map(|_| Stage::UninstallInterrupt)).collect(),
+                [Stage::Uninstall]
+                    .into_iter()
+                    .chain(record.owed.as_ref().map(|_| Stage::UninstallInterrupt))
+                    .collect(),
             );
         }
         return Some(record);
@@ -91,10 +99,16 @@ pub fn retarget(record: Option<&Record>, wanted: Option<&Pinned>) -> Option<Reco
     } else if wanted.spec.version == record.spec().version {
         return Some(record);
     }
-    let rose = record.installed.as_ref().is_some_and(|old| compare_versions(&wanted.spec.version, old).is_gt());
+    let rose = record
+        .installed
+        .as_ref()
+        .is_some_and(|old| compare_versions(&wanted.spec.version, old).is_gt());
     record.replace(wanted);
     (record.refetch, record.health) = (true, Health::default());
-    record.install(if rose { Stage::Upgrade } else { Stage::Apply }, wanted.spec.interrupt.clone());
+    record.install(
+        if rose { Stage::Upgrade } else { Stage::Apply },
+        wanted.spec.interrupt.clone(),
+    );
     Some(record)
 }
 
@@ -123,7 +137,10 @@ impl Record {
     }
 
     pub fn installed(package: Pinned) -> Self {
-        Self { installed: Some(package.spec.version.clone()), ..Self::idle(package) }
+        Self {
+            installed: Some(package.spec.version.clone()),
+            ..Self::idle(package)
+        }
     }
 
     fn new(package: &Pinned) -> Self {
@@ -133,7 +150,10 @@ impl Record {
     }
 
     pub fn remedy(interrupt: Interrupt) -> Self {
-        let mut record = Self::idle(Pinned { generation: 0, spec: Package::default() });
+        let mut record = Self::idle(Pinned {
+            generation: 0,
+            spec: Package::default(),
+        });
         record.only_interrupt(interrupt);
         record
     }
@@ -147,7 +167,10 @@ impl Record {
     }
 
     pub fn is_uninstalling(&self) -> bool {
-        matches!(self.stage(), Some(Stage::Uninstall | Stage::UninstallInterrupt))
+        matches!(
+            self.stage(),
+            Some(Stage::Uninstall | Stage::UninstallInterrupt)
+        )
     }
 
     pub fn knows_secrets(&self) -> bool {
@@ -157,8 +180,10 @@ impl Record {
     /// Whether installing `wanted` would only do again what this record has done, or begun.
     pub fn is_installation_of(&self, wanted: &Package) -> bool {
         let ours = self.spec();
-        (&ours.version, ours.origin(), &ours.container_sha) == (&wanted.version, wanted.origin(), &wanted.container_sha)
-            && (&ours.config_map, &ours.env, &ours.interrupt) == (&wanted.config_map, &wanted.env, &wanted.interrupt)
+        (&ours.version, ours.origin(), &ours.container_sha)
+            == (&wanted.version, wanted.origin(), &wanted.container_sha)
+            && (&ours.config_map, &ours.env, &ours.interrupt)
+                == (&wanted.config_map, &wanted.env, &wanted.interrupt)
     }
 
     /// Whether its checks can ask for a reboot.
@@ -169,7 +194,11 @@ impl Record {
     /// The permit that the next stage needs.
     pub fn needs(&self) -> Option<Scope> {
         let owed = self.owed.as_ref()?;
-        Some(if self.stage()?.is_interrupt() { scope_of(owed) } else { Scope::Stages })
+        Some(if self.stage()?.is_interrupt() {
+            scope_of(owed)
+        } else {
+            Scope::Stages
+        })
     }
 
     fn begin(&mut self, todo: Vec<Stage>) {
@@ -216,7 +245,9 @@ impl Record {
         match self.lead {
             _ if self.is_uninstalling() => {}
             Some(lead) if new_source => self.install(lead, new.interrupt.clone()),
-            Some(_) if reconfigured || old.interrupt != new.interrupt => self.configure(new.interrupt.clone()),
+            Some(_) if reconfigured || old.interrupt != new.interrupt => {
+                self.configure(new.interrupt.clone())
+            }
             None if reconfigured => self.configure(new.interrupt_since(&old)),
             _ => {}
         }
@@ -227,7 +258,10 @@ impl Record {
         if self.is_uninstalling() {
             self.begin(self.todo.clone());
         } else {
-            self.install(self.lead.unwrap_or(Stage::Apply), self.spec().interrupt.clone());
+            self.install(
+                self.lead.unwrap_or(Stage::Apply),
+                self.spec().interrupt.clone(),
+            );
         }
     }
 
@@ -240,11 +274,19 @@ impl Record {
     pub fn advance(&mut self, now: Timestamp) {
         let Some(stage) = self.stage() else { return };
         if let Some(began) = self.since.replace(now) {
-            self.took.insert(stage, time::until(began, now).as_millis().try_into().unwrap_or(u32::MAX));
+            self.took.insert(
+                stage,
+                time::until(began, now)
+                    .as_millis()
+                    .try_into()
+                    .unwrap_or(u32::MAX),
+            );
         }
         self.begin(self.todo[1..].to_vec());
         match stage {
-            Stage::Config => (self.lead, self.installed) = (None, Some(self.spec().version.clone())),
+            Stage::Config => {
+                (self.lead, self.installed) = (None, Some(self.spec().version.clone()))
+            }
             Stage::Interrupt | Stage::UninstallInterrupt => self.owed = None,
             _ => {}
         }
@@ -264,16 +306,25 @@ impl Record {
         if reapply && !self.uninstalled && !self.is_uninstalling() {
             // Repeating the reboot would never end, but a service must still read the files that are written anew.
             let interrupt = self.spec().interrupt.clone();
-            self.todo.extend(interrupt.as_ref().map(|_| Stage::PostInterrupt));
-            let restarts =
-                |it: &Interrupt| matches!(it.kind, InterruptKind::Service | InterruptKind::RestartAllServices);
+            self.todo
+                .extend(interrupt.as_ref().map(|_| Stage::PostInterrupt));
+            let restarts = |it: &Interrupt| {
+                matches!(
+                    it.kind,
+                    InterruptKind::Service | InterruptKind::RestartAllServices
+                )
+            };
             self.install(Stage::Apply, interrupt.filter(restarts));
         }
     }
 }
 
 pub fn scope_of(interrupt: &Interrupt) -> Scope {
-    if interrupt.kind == InterruptKind::Reboot { Scope::Reboot } else { Scope::Restart }
+    if interrupt.kind == InterruptKind::Reboot {
+        Scope::Reboot
+    } else {
+        Scope::Restart
+    }
 }
 
 #[cfg(test)]
@@ -284,7 +335,14 @@ mod tests {
     use super::*;
 
     fn after(record: Option<&Record>, spec: Value) -> Record {
-        retarget(record, Some(&Pinned { generation: 1, spec: serde_json::from_value(spec).unwrap() })).unwrap()
+        retarget(
+            record,
+            Some(&Pinned {
+                generation: 1,
+                spec: serde_json::from_value(spec).unwrap(),
+            }),
+        )
+        .unwrap()
     }
 
     fn finished(spec: Value) -> Record {
@@ -296,20 +354,52 @@ mod tests {
     #[test]
     fn the_kind_of_edit_picks_the_stages() {
         let old = finished(json!({"version": "2"}));
-        assert_eq!(after(Some(&old), json!({"version": "3"})).todo, [Upgrade, Config]);
-        assert_eq!(after(Some(&old), json!({"version": "1"})).todo, [Apply, Config]);
-        assert_eq!(after(Some(&old), json!({"version": "2", "configMap": {"a": ""}})).todo, [Config]);
-        assert_eq!(after(Some(&old), json!({"version": "2", "containerSHA": "sha256:0"})).todo, []);
-        assert_eq!(after(Some(&old), json!({"version": "2", "interrupt": {"type": "reboot"}})).todo, []);
+        assert_eq!(
+            after(Some(&old), json!({"version": "3"})).todo,
+            [Upgrade, Config]
+        );
+        assert_eq!(
+            after(Some(&old), json!({"version": "1"})).todo,
+            [Apply, Config]
+        );
+        assert_eq!(
+            after(Some(&old), json!({"version": "2", "configMap": {"a": ""}})).todo,
+            [Config]
+        );
+        assert_eq!(
+            after(
+                Some(&old),
+                json!({"version": "2", "containerSHA": "sha256:0"})
+            )
+            .todo,
+            []
+        );
+        assert_eq!(
+            after(
+                Some(&old),
+                json!({"version": "2", "interrupt": {"type": "reboot"}})
+            )
+            .todo,
+            []
+        );
         assert_eq!(retarget(Some(&old), None), None);
     }
 
     #[test]
     fn a_downgrade_uninstalls_with_the_old_config_and_a_cancelled_uninstall_installs_again() {
         let spec = json!({"version": "2", "configMap": {"a": "old"}, "uninstall": {"enabled": true}, "interrupt": {"type": "noop"}});
-        let going = after(Some(&finished(spec.clone())), json!({"version": "1", "configMap": {"a": "new"}}));
-        assert_eq!((&going.todo[..], &going.spec().config_map["a"][..]), (&[Uninstall, UninstallInterrupt][..], "old"));
-        assert_eq!(after(Some(&going), spec).todo, [Apply, Config, Stage::Interrupt, PostInterrupt]);
+        let going = after(
+            Some(&finished(spec.clone())),
+            json!({"version": "1", "configMap": {"a": "new"}}),
+        );
+        assert_eq!(
+            (&going.todo[..], &going.spec().config_map["a"][..]),
+            (&[Uninstall, UninstallInterrupt][..], "old")
+        );
+        assert_eq!(
+            after(Some(&going), spec).todo,
+            [Apply, Config, Stage::Interrupt, PostInterrupt]
+        );
     }
 
     #[test]
@@ -317,13 +407,19 @@ mod tests {
         let spec = |grub, note| json!({"version": "1", "configMap": {"grub": grub, "note": note}, "configInterrupts": {"grub": {"type": "reboot"}}});
         let mut record = after(Some(&finished(spec("1", "1"))), spec("2", "1"));
         record.advance(Timestamp::UNIX_EPOCH);
-        assert_eq!(after(Some(&record), spec("2", "2")).todo, [Config, Stage::Interrupt, PostInterrupt]);
+        assert_eq!(
+            after(Some(&record), spec("2", "2")).todo,
+            [Config, Stage::Interrupt, PostInterrupt]
+        );
     }
 
     #[test]
     fn reapplying_after_a_reboot_does_not_repeat_it() {
         let mut record = finished(json!({"version": "1", "interrupt": {"type": "reboot"}}));
         record.reboot(true, Timestamp::UNIX_EPOCH);
-        assert_eq!((record.needs(), record.todo), (None, vec![Apply, Config, PostInterrupt]));
+        assert_eq!(
+            (record.needs(), record.todo),
+            (None, vec![Apply, Config, PostInterrupt])
+        );
     }
 }

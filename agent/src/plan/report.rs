@@ -8,40 +8,65 @@ use nodewright_api::{
 use super::{Fetch, Plan, Planner, Record, ResourceRecord, Round, Tries};
 
 /// Masking cannot know every form in which a script may print a value, nor the values that it had before.
-const WITHHELD: &str =
-    "(the package has Secrets, so its output stays on the host: see `kubectl nodewright package logs`)";
+const WITHHELD: &str = "(the package has Secrets, so its output stays on the host: see `kubectl nodewright package logs`)";
 
 impl Planner {
-    pub(super) fn report_planned(&self, assignment: &Assignment, plan: &Plan, progress: Progress, round: &mut Round) {
+    pub(super) fn report_planned(
+        &self,
+        assignment: &Assignment,
+        plan: &Plan,
+        progress: Progress,
+        round: &mut Round,
+    ) {
         let resource = &self.state.resources[&assignment.name];
         let mut report = describe(resource, plan, progress);
         for (key, package) in &mut report.packages {
             let preparation = self.preparation(&(assignment.name.clone(), key.clone()), &plan[key]);
-            if resource.packages.get(key).is_some_and(|record| record.running) && package.failure.is_none() {
+            if resource
+                .packages
+                .get(key)
+                .is_some_and(|record| record.running)
+                && package.failure.is_none()
+            {
                 package.state = State::InProgress;
             } else if let Some(tries) = preparation.and_then(Fetch::tries) {
                 blame(package, tries);
             }
         }
         report.unsettled = resource.packages.values().any(|record| record.disturbed);
-        round.report.resources.insert(assignment.name.clone(), report.into());
+        round
+            .report
+            .resources
+            .insert(assignment.name.clone(), report.into());
     }
 
     /// The goal has not been taken on yet. Unless that is failing, the report goes on speaking of the last one.
     pub(super) fn report_unplanned(&self, assignment: &Assignment, round: &mut Round) -> Progress {
         let resource = self.state.resources.get(&assignment.name);
-        if let Some(tries) = self.revisions.get(&assignment.goal.revision).and_then(Fetch::tries) {
+        if let Some(tries) = self
+            .revisions
+            .get(&assignment.goal.revision)
+            .and_then(Fetch::tries)
+        {
             let mut package = PackageReport::default();
             blame(&mut package, tries);
             let report = ResourceReport {
                 uid: assignment.uid.clone(),
                 goal: assignment.goal.clone(),
-                progress: if tries.is_stalled() { Progress::Stalled } else { Progress::Working },
-                unsettled: resource.is_some_and(|it| it.packages.values().any(|record| record.disturbed)),
+                progress: if tries.is_stalled() {
+                    Progress::Stalled
+                } else {
+                    Progress::Working
+                },
+                unsettled: resource
+                    .is_some_and(|it| it.packages.values().any(|record| record.disturbed)),
                 packages: [("(revision)".to_owned(), package.into())].into(),
                 ..ResourceReport::default()
             };
-            round.report.resources.insert(assignment.name.clone(), report.into());
+            round
+                .report
+                .resources
+                .insert(assignment.name.clone(), report.into());
         }
         Progress::Pending
     }
@@ -49,7 +74,11 @@ impl Planner {
     /// Resources that are not granted now. A node that joins again with its disk is known to be complete by these.
     pub(super) fn report_the_rest(&self, round: &mut Round) {
         for (name, resource) in &self.state.resources {
-            let progress = match resource.packages.values().all(|record| record.todo.is_empty()) {
+            let progress = match resource
+                .packages
+                .values()
+                .all(|record| record.todo.is_empty())
+            {
                 true if resource.complete => Progress::Complete,
                 _ if resource.is_running() => Progress::Working,
                 _ => Progress::Pending,
@@ -64,21 +93,35 @@ impl Planner {
 }
 
 fn describe(resource: &ResourceRecord, records: &Plan, progress: Progress) -> ResourceReport {
-    let may_run = resource.packages.values().filter(|record| record.spec().can_uninstall() || !record.todo.is_empty());
+    let may_run = resource
+        .packages
+        .values()
+        .filter(|record| record.spec().can_uninstall() || !record.todo.is_empty());
     ResourceReport {
         uid: resource.uid.clone(),
-        values: may_run.flat_map(|record| record.spec().value_refs()).collect(),
+        values: may_run
+            .flat_map(|record| record.spec().value_refs())
+            .collect(),
         goal: resource.goal.clone(),
         progress,
-        disruptive: records.values().any(|record| record.owed.is_some() || record.disturbed),
+        disruptive: records
+            .values()
+            .any(|record| record.owed.is_some() || record.disturbed),
         unsettled: records.values().any(|record| record.disturbed),
         verified: None,
-        packages: records.iter().map(|(key, record)| (key.clone(), package_report(record).into())).collect(),
+        packages: records
+            .iter()
+            .map(|(key, record)| (key.clone(), package_report(record).into()))
+            .collect(),
     }
 }
 
 fn package_report(record: &Record) -> PackageReport {
-    let last = if record.spec().interrupt.is_some() { Stage::PostInterrupt } else { Stage::Config };
+    let last = if record.spec().interrupt.is_some() {
+        Stage::PostInterrupt
+    } else {
+        Stage::Config
+    };
     let mut report = PackageReport {
         version: record.spec().version.clone(),
         stage: record.stage().unwrap_or(last),
@@ -90,13 +133,22 @@ fn package_report(record: &Record) -> PackageReport {
         since: record.since,
         took: record.took.clone(),
         // The first release took a check that could not run for drift.
-        drift: record.health.drift.clone().filter(|drift| drift.failure.reason.blame() == Blame::Step),
+        drift: record
+            .health
+            .drift
+            .clone()
+            .filter(|drift| drift.failure.reason.blame() == Blame::Step),
         ..PackageReport::default()
     };
     blame(&mut report, &record.tries);
     if record.knows_secrets() {
-        let failures = report.failure.iter_mut().chain(report.drift.as_mut().map(|drift| &mut drift.failure));
-        for failure in failures.filter(|failure| failure.reason.blame() == Blame::Step || !failure.tail.is_empty()) {
+        let failures = report
+            .failure
+            .iter_mut()
+            .chain(report.drift.as_mut().map(|drift| &mut drift.failure));
+        for failure in failures
+            .filter(|failure| failure.reason.blame() == Blame::Step || !failure.tail.is_empty())
+        {
             failure.tail = WITHHELD.into();
         }
     }

@@ -80,12 +80,20 @@ impl HostState {
             return;
         }
         if self.boot_id != BootId::default() {
-            let ours = self.interrupting.as_ref().filter(|it| it.interrupt.kind == InterruptKind::Reboot);
+            let ours = self
+                .interrupting
+                .as_ref()
+                .filter(|it| it.interrupt.kind == InterruptKind::Reboot);
             let reason = ours.map_or("not asked for by NodeWright".into(), |it| {
-                format!("for {}: {}", it.resource, text::list(&it.packages, it.packages.len()))
+                format!(
+                    "for {}: {}",
+                    it.resource,
+                    text::list(&it.packages, it.packages.len())
+                )
             });
             self.reboots.push(Reboot { at: now, reason });
-            self.reboots.drain(..self.reboots.len().saturating_sub(REBOOTS_REMEMBERED));
+            self.reboots
+                .drain(..self.reboots.len().saturating_sub(REBOOTS_REMEMBERED));
         }
         self.boot_id = boot_id.clone();
         if let Some(interrupting) = self.interrupting.take() {
@@ -134,7 +142,10 @@ impl ResourceRecord {
     pub fn is_at_rest(&self, assignment: &Assignment) -> bool {
         (&self.uid, &self.goal, self.complete) == (&assignment.uid, &assignment.goal, true)
             && (assignment.drift, assignment.verify) == (None, None)
-            && self.packages.values().all(|record| record.todo.is_empty() && !record.is_reboot_probe())
+            && self
+                .packages
+                .values()
+                .all(|record| record.todo.is_empty() && !record.is_reboot_probe())
     }
 
     /// Takes on a new goal. Nothing of the resource may be running.
@@ -142,24 +153,44 @@ impl ResourceRecord {
         if self.uid != assignment.uid {
             self.pass_to(assignment);
         }
-        (self.uid, self.goal, self.order) = (assignment.uid.clone(), assignment.goal.clone(), assignment.order);
+        (self.uid, self.goal, self.order) = (
+            assignment.uid.clone(),
+            assignment.goal.clone(),
+            assignment.order,
+        );
         self.complete = false;
-        if let Some(rerun) = self.goal.rerun.as_ref().filter(|it| self.last_rerun.as_ref() != Some(&it.id)) {
+        if let Some(rerun) = self
+            .goal
+            .rerun
+            .as_ref()
+            .filter(|it| self.last_rerun.as_ref() != Some(&it.id))
+        {
             self.last_rerun = Some(rerun.id.clone());
-            let named = |key: &str| key != REMEDY && rerun.package.as_ref().is_none_or(|name| name == key);
+            let named =
+                |key: &str| key != REMEDY && rerun.package.as_ref().is_none_or(|name| name == key);
             self.packages
                 .iter_mut()
                 .chain(&mut self.left)
                 .filter(|(key, _)| named(key))
                 .for_each(|(_, record)| record.rerun());
         }
-        let new = self.goal.remedies.iter().filter(|(id, _)| !self.remedied.contains(*id)).map(|(_, it)| it.clone());
-        let owed = self.packages.remove(REMEDY).filter(|_| !self.goal.remedies.is_empty());
+        let new = self
+            .goal
+            .remedies
+            .iter()
+            .filter(|(id, _)| !self.remedied.contains(*id))
+            .map(|(_, it)| it.clone());
+        let owed = self
+            .packages
+            .remove(REMEDY)
+            .filter(|_| !self.goal.remedies.is_empty());
         let remedy = match Interrupt::merge(new) {
-            Some(new) => Interrupt::merge(owed.and_then(|it| it.owed).into_iter().chain([new])).map(Record::remedy),
+            Some(new) => Interrupt::merge(owed.and_then(|it| it.owed).into_iter().chain([new]))
+                .map(Record::remedy),
             None => owed,
         };
-        self.packages.extend(remedy.map(|record| (REMEDY.to_owned(), record)));
+        self.packages
+            .extend(remedy.map(|record| (REMEDY.to_owned(), record)));
         self.remedied = self.goal.remedies.keys().cloned().collect();
     }
 }

@@ -18,22 +18,35 @@ impl Planner {
     /// The task has begun a step, or found one running.
     pub fn note_step(&mut self, task: TaskId, name: String, since: Timestamp) {
         if self.busy.contains(&task) {
-            self.steps.insert(task, (text::head(&name, 128).to_owned(), since));
+            self.steps
+                .insert(task, (text::head(&name, 128).to_owned(), since));
         }
     }
 
     pub(super) fn follow_steps(&self, round: &mut Round) {
         for (task, (name, since)) in &self.steps {
-            let Some((run, packages)) = self.run_of(task, round) else { continue };
+            let Some((run, packages)) = self.run_of(task, round) else {
+                continue;
+            };
             let run = text::short_hash(format!("{} {run}", self.state.boot_id));
             if self.grant.cancel.contains(&run) {
                 round.cancelled.insert(task.clone());
             }
             for (resource, key) in packages {
-                if let Some(package) =
-                    round.report.resources.get_mut(&resource).and_then(|it| it.packages.get_mut(&key))
+                if let Some(package) = round
+                    .report
+                    .resources
+                    .get_mut(&resource)
+                    .and_then(|it| it.packages.get_mut(&key))
                 {
-                    package.running = Some(RunningStep { name: name.clone(), since: *since, run: run.clone() }.into());
+                    package.running = Some(
+                        RunningStep {
+                            name: name.clone(),
+                            since: *since,
+                            run: run.clone(),
+                        }
+                        .into(),
+                    );
                 }
             }
         }
@@ -49,16 +62,28 @@ impl Planner {
             }
             TaskId::Interrupt => {
                 let interrupting = self.state.interrupting.as_ref()?;
-                let packages = interrupting.packages.iter().map(|key| (interrupting.resource.clone(), key.clone()));
+                let packages = interrupting
+                    .packages
+                    .iter()
+                    .map(|key| (interrupting.resource.clone(), key.clone()));
                 Some((interrupting.run.to_string(), packages.collect()))
             }
             TaskId::Check(id) => {
                 let began = self.checked.get(id)?.at;
-                let drift = self.grant.assignments.iter().find(|assignment| assignment.name == id.0)?.drift;
+                let drift = self
+                    .grant
+                    .assignments
+                    .iter()
+                    .find(|assignment| assignment.name == id.0)?
+                    .drift;
                 let interval = drift.map(|drift| drift.interval.0).unwrap_or_default();
-                let slow_from = time::after(began, interval.clamp(SHORTEST_SLOW_CHECK, LONGEST_QUICK_CHECK));
+                let slow_from = time::after(
+                    began,
+                    interval.clamp(SHORTEST_SLOW_CHECK, LONGEST_QUICK_CHECK),
+                );
                 round.wake_at(Some(slow_from));
-                (slow_from <= round.now).then(|| (format!("{}/{} {began}", id.0, id.1), vec![id.clone()]))
+                (slow_from <= round.now)
+                    .then(|| (format!("{}/{} {began}", id.0, id.1), vec![id.clone()]))
             }
             _ => None,
         }

@@ -116,6 +116,9 @@ pub struct Outcome {
 
 impl From<Result<(), Failure>> for Outcome {
     fn from(result: Result<(), Failure>) -> Self {
-        Self { failure: result.err(), ..Self::default() }
+        Self {
+            failure: result.err(),
+            ..Self::default()
+        }
     }
 }

@@ -28,7 +28,11 @@ pub struct Tries {
 impl Tries {
     pub fn fail(&mut self, failure: Failure, now: Timestamp) {
         let blame = failure.reason.blame();
-        self.stalls = if blame == Blame::Circumstances { self.stalls.saturating_add(1) } else { 0 };
+        self.stalls = if blame == Blame::Circumstances {
+            self.stalls.saturating_add(1)
+        } else {
+            0
+        };
         let backoff = |count: u32| time::backoff(FIRST_RETRY, count - 1, SLOWEST_RETRY);
         let wait = match blame {
             Blame::Circumstances => backoff(self.stalls),
@@ -42,8 +46,16 @@ impl Tries {
                 Duration::MAX
             }
             Blame::Step => {
-                self.failed = if self.failed >= ATTEMPTS { 1 } else { self.failed + 1 };
-                if self.failed == ATTEMPTS { DAY } else { backoff(self.failed) }
+                self.failed = if self.failed >= ATTEMPTS {
+                    1
+                } else {
+                    self.failed + 1
+                };
+                if self.failed == ATTEMPTS {
+                    DAY
+                } else {
+                    backoff(self.failed)
+                }
             }
         };
         self.last = Some(failure);
@@ -55,7 +67,9 @@ impl Tries {
     }
 
     pub fn could_not_run(&self) -> bool {
-        self.last.as_ref().is_some_and(|failure| failure.reason.blame() == Blame::Circumstances)
+        self.last
+            .as_ref()
+            .is_some_and(|failure| failure.reason.blame() == Blame::Circumstances)
     }
 
     pub fn is_exhausted(&self) -> bool {
@@ -91,7 +105,13 @@ mod tests {
 
     #[test]
     fn what_could_not_run_uses_no_attempt() {
-        let (tries, _) = after([StepFailed, DiskFull, ValueMissing, RegistryUnreachable, HostError]);
+        let (tries, _) = after([
+            StepFailed,
+            DiskFull,
+            ValueMissing,
+            RegistryUnreachable,
+            HostError,
+        ]);
         assert!(tries.failed == 1 && tries.is_stalled() && !tries.is_exhausted());
         let (tries, waits) = after([DiskFull, DiskFull, DiskFull, StepFailed]);
         assert_eq!((tries.failed, waits[3]), (1, 2));

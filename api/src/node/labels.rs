@@ -17,11 +17,16 @@ pub struct Labels(Arc<[Arc<Label>]>);
 
 impl Labels {
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|label| (label.0.as_str(), label.1.as_str()))
+        self.0
+            .iter()
+            .map(|label| (label.0.as_str(), label.1.as_str()))
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.0.binary_search_by_key(&key, |label| &label.0).ok().map(|index| self.0[index].1.as_str())
+        self.0
+            .binary_search_by_key(&key, |label| &label.0)
+            .ok()
+            .map(|index| self.0[index].1.as_str())
     }
 }
 

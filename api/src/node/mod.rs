@@ -19,10 +19,16 @@ use crate::{
 };
 
 /// Annotations by which other tools say that they want a node to stay cordoned.
-const KEEP_DOWN_ANNOTATIONS: [&str; 2] = ["quarantineHealthEvent", "weave.works/kured-reboot-in-progress"];
+const KEEP_DOWN_ANNOTATIONS: [&str; 2] = [
+    "quarantineHealthEvent",
+    "weave.works/kured-reboot-in-progress",
+];
 /// Taints by which autoscalers say that they are removing a node.
-const REMOVAL_TAINTS: [&str; 3] =
-    ["karpenter.sh/disrupted", "karpenter.sh/disruption", "ToBeDeletedByClusterAutoscaler"];
+const REMOVAL_TAINTS: [&str; 3] = [
+    "karpenter.sh/disrupted",
+    "karpenter.sh/disruption",
+    "ToBeDeletedByClusterAutoscaler",
+];
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct NodeView {
@@ -92,7 +98,11 @@ impl NodeView {
     /// Whether someone has made our cordon theirs since we last wrote. They may have lifted it in between.
     pub fn cordon_changed_hands(&self) -> bool {
         let ours = |ledger: &Ledger| {
-            !ledger.foreign.contains(&Mark::Cordon) && ledger.claims.values().any(|marks| marks.contains(&Mark::Cordon))
+            !ledger.foreign.contains(&Mark::Cordon)
+                && ledger
+                    .claims
+                    .values()
+                    .any(|marks| marks.contains(&Mark::Cordon))
         };
         self.theirs.contains(&Mark::Cordon) && self.ledger().is_some_and(ours)
     }
@@ -115,7 +125,9 @@ impl NodeView {
     }
 
     fn readiness(&self) -> Option<&str> {
-        self.conditions.get("Ready").map(|(status, _)| status.as_str())
+        self.conditions
+            .get("Ready")
+            .map(|(status, _)| status.as_str())
     }
 
     pub fn is_ready(&self) -> bool {
@@ -128,7 +140,9 @@ impl NodeView {
     }
 
     pub fn has_our_finalizer(&self) -> bool {
-        self.finalizers.iter().any(|finalizer| finalizer == keys::FINALIZER)
+        self.finalizers
+            .iter()
+            .any(|finalizer| finalizer == keys::FINALIZER)
     }
 
     pub fn wants_retiring(&self) -> bool {
@@ -137,13 +151,19 @@ impl NodeView {
 
     /// The sign that someone else is already removing the node.
     pub fn removal(&self) -> Option<&str> {
-        let taint = self.taints().map(|taint| taint.key.as_str()).find(|key| REMOVAL_TAINTS.contains(key));
+        let taint = self
+            .taints()
+            .map(|taint| taint.key.as_str())
+            .find(|key| REMOVAL_TAINTS.contains(key));
         taint.or((self.deleting && !self.has_our_finalizer()).then_some("deletionTimestamp"))
     }
 
     /// Another tool's sign that it counts on the cordon.
     pub fn keep_down_marker(&self) -> Option<&str> {
-        KEEP_DOWN_ANNOTATIONS.into_iter().find(|key| self.annotations.contains_key(*key)).or(self.removal())
+        KEEP_DOWN_ANNOTATIONS
+            .into_iter()
+            .find(|key| self.annotations.contains_key(*key))
+            .or(self.removal())
     }
 
     pub fn keeps_cordon(&self) -> bool {

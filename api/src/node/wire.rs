@@ -157,43 +157,98 @@ impl Managed {
     }
 
     fn annotations(&self) -> impl Iterator<Item = &str> {
-        self.fields_v1.metadata.annotations.keys().filter_map(|field| field.strip_prefix("f:"))
+        self.fields_v1
+            .metadata
+            .annotations
+            .keys()
+            .filter_map(|field| field.strip_prefix("f:"))
     }
 }
 
 /// The marks that belong to other managers than us.
 fn theirs(managed: &[Managed], annotations: &BTreeMap<String, String>) -> BTreeSet<Mark> {
-    let is_claim = |key: &str| annotations.get(key).is_some_and(|value| upstream::cordoned_for(key, value).is_some());
-    let mut claimants = managed.iter().filter(|it| it.annotations().any(is_claim)).map(|it| &it.manager).peekable();
+    let is_claim = |key: &str| {
+        annotations
+            .get(key)
+            .is_some_and(|value| upstream::cordoned_for(key, value).is_some())
+    };
+    let mut claimants = managed
+        .iter()
+        .filter(|it| it.annotations().any(is_claim))
+        .map(|it| &it.manager)
+        .peekable();
     // Upstream's operator claims even a cordon that it found there, so its word counts only for its own. A person's
     // word, or one whose author is no longer known, counts for any.
     let unsigned = claimants.peek().is_none() && annotations.keys().any(|key| is_claim(key));
     let claimants: Vec<&String> = claimants.collect();
-    let is_left_to_us =
-        |it: &Managed| unsigned || claimants.iter().any(|by| **by == it.manager || by.starts_with("kubectl"));
+    let is_left_to_us = |it: &Managed| {
+        unsigned
+            || claimants
+                .iter()
+                .any(|by| **by == it.manager || by.starts_with("kubectl"))
+    };
 
     let mut theirs = BTreeSet::new();
     for other in managed.iter().filter(|it| it.manager != keys::MANAGER) {
         theirs.extend((other.has_cordon() && !is_left_to_us(other)).then_some(Mark::Cordon));
-        theirs.extend(other.annotations().filter(|key| SHIELDS.contains(key)).map(|key| Mark::Annotation(key.into())));
+        theirs.extend(
+            other
+                .annotations()
+                .filter(|key| SHIELDS.contains(key))
+                .map(|key| Mark::Annotation(key.into())),
+        );
     }
     theirs
 }
 
 impl From<Wire> for ViewedNode {
-    fn from(Wire { metadata: mut meta, spec, status }: Wire) -> Self {
-        let ledger = meta.annotations.remove(keys::CLAIMS).map(|json| protocol::decode(&json));
-        let is_read = |key: &str| keys::is_ours(key) || SHIELDS.contains(&key) || KEEP_DOWN_ANNOTATIONS.contains(&key);
+    fn from(
+        Wire {
+            metadata: mut meta,
+            spec,
+            status,
+        }: Wire,
+    ) -> Self {
+        let ledger = meta
+            .annotations
+            .remove(keys::CLAIMS)
+            .map(|json| protocol::decode(&json));
+        let is_read = |key: &str| {
+            keys::is_ours(key) || SHIELDS.contains(&key) || KEEP_DOWN_ANNOTATIONS.contains(&key)
+        };
         // Collected anew, so that a map with nothing left in it takes no memory.
-        let annotations = meta.annotations.into_iter().filter(|(key, _)| is_read(key)).collect();
-        let states = meta.labels.extract_if(.., |key, _| keys::is_status_label(key)).collect();
-        let taints = spec.taints.into_iter().filter_map(|WireTaint { key, value, effect, time_added }| {
-            Some((Taint { key, value, effect: Effect::parse(&effect)? }, time_added))
-        });
-        let conditions = status
-            .conditions
+        let annotations = meta
+            .annotations
             .into_iter()
-            .map(|it| (it.r#type, (it.status, it.last_transition_time.unwrap_or_default())));
+            .filter(|(key, _)| is_read(key))
+            .collect();
+        let states = meta
+            .labels
+            .extract_if(.., |key, _| keys::is_status_label(key))
+            .collect();
+        let taints = spec.taints.into_iter().filter_map(
+            |WireTaint {
+                 key,
+                 value,
+                 effect,
+                 time_added,
+             }| {
+                Some((
+                    Taint {
+                        key,
+                        value,
+                        effect: Effect::parse(&effect)?,
+                    },
+                    time_added,
+                ))
+            },
+        );
+        let conditions = status.conditions.into_iter().map(|it| {
+            (
+                it.r#type,
+                (it.status, it.last_transition_time.unwrap_or_default()),
+            )
+        });
         let view = NodeView {
             name: meta.name.clone(),
             uid: meta.uid.into(),
@@ -212,7 +267,14 @@ impl From<Wire> for ViewedNode {
             deleting: meta.deletion_timestamp.is_some(),
         };
         let (name, resource_version) = (Some(meta.name), Some(meta.resource_version));
-        Self { metadata: ObjectMeta { name, resource_version, ..ObjectMeta::default() }, view }
+        Self {
+            metadata: ObjectMeta {
+                name,
+                resource_version,
+                ..ObjectMeta::default()
+            },
+            view,
+        }
     }
 }
 
@@ -230,7 +292,11 @@ mod tests {
                 {"manager": cordoned_by, "fieldsV1": {"f:spec": {"f:unschedulable": {}}}},
                 {"manager": claimed_by, "fieldsV1": {"f:metadata": {"f:annotations": {format!("f:{key}"): {}}}}},
             ]}});
-            serde_json::from_value::<ViewedNode>(node).unwrap().view.theirs.contains(&Mark::Cordon)
+            serde_json::from_value::<ViewedNode>(node)
+                .unwrap()
+                .view
+                .theirs
+                .contains(&Mark::Cordon)
         };
         assert!(!is_theirs("manager", "manager", "true"));
         assert!(!is_theirs("kubectl", "kubectl-annotate", "true"));

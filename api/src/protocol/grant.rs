@@ -48,11 +48,18 @@ pub struct Grant {
 
 impl Grant {
     pub fn assignment(&self, resource: &ResourceUid) -> Option<&Assignment> {
-        self.assignments.iter().find(|assignment| assignment.uid == *resource)
+        self.assignments
+            .iter()
+            .find(|assignment| assignment.uid == *resource)
     }
 
     pub fn to_lease(&self, node: &str) -> Lease {
-        super::lease(super::grant_name(node), "grant", Some((node, &self.node_uid)), self)
+        super::lease(
+            super::grant_name(node),
+            "grant",
+            Some((node, &self.node_uid)),
+            self,
+        )
     }
 }
 

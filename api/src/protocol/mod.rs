@@ -8,7 +8,9 @@ mod slots;
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::OwnerReference};
+use k8s_openapi::{
+    api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::OwnerReference,
+};
 use kube::{ResourceExt, core::ObjectMeta};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -38,7 +40,11 @@ pub fn encode<T: Serialize>(value: &T) -> String {
         #[serde(flatten)]
         value: &'a T,
     }
-    serde_json::to_string(&Versioned { format: FORMAT, value }).expect("stored types have only string keys")
+    serde_json::to_string(&Versioned {
+        format: FORMAT,
+        value,
+    })
+    .expect("stored types have only string keys")
 }
 
 /// As a Lease holds it. The API server reads an applied Lease as YAML, which refuses or alters some characters that
@@ -52,15 +58,25 @@ pub fn decode<T: DeserializeOwned>(json: &str) -> Result<T, Unreadable> {
     struct Version {
         format: u32,
     }
-    let corrupt = |error: serde_json::Error| Unreadable::Corrupt(text::head(&error.to_string(), 200).to_owned());
-    match serde_json::from_str::<Version>(json).map_err(corrupt)?.format {
+    let corrupt = |error: serde_json::Error| {
+        Unreadable::Corrupt(text::head(&error.to_string(), 200).to_owned())
+    };
+    match serde_json::from_str::<Version>(json)
+        .map_err(corrupt)?
+        .format
+    {
         format if format > FORMAT => Err(Unreadable::TooNew(format)),
         _ => serde_json::from_str(json).map_err(corrupt),
     }
 }
 
 pub fn payload<T: DeserializeOwned>(lease: &Lease) -> Result<T, Unreadable> {
-    decode(lease.annotations().get(PAYLOAD).ok_or_else(|| Unreadable::Corrupt("it has no payload".into()))?)
+    decode(
+        lease
+            .annotations()
+            .get(PAYLOAD)
+            .ok_or_else(|| Unreadable::Corrupt("it has no payload".into()))?,
+    )
 }
 
 pub fn grant_name(node: &str) -> String {
@@ -69,8 +85,14 @@ pub fn grant_name(node: &str) -> String {
 
 /// The node's own name, unless that could be another Lease's. The chart's admission policy has the same rule.
 pub fn report_name(node: &str) -> String {
-    let reserved = [GRANT_PREFIX, "report.", "nodewright."].iter().any(|prefix| node.starts_with(prefix));
-    if reserved { format!("report.{node}") } else { node.to_owned() }
+    let reserved = [GRANT_PREFIX, "report.", "nodewright."]
+        .iter()
+        .any(|prefix| node.starts_with(prefix));
+    if reserved {
+        format!("report.{node}")
+    } else {
+        node.to_owned()
+    }
 }
 
 /// The node whose report a Lease of this name is. Only the name says so: an agent chooses all the rest.
@@ -79,7 +101,12 @@ pub fn reporter(lease: &str) -> Option<&str> {
     (report_name(node) == lease).then_some(node)
 }
 
-fn lease<T: Serialize>(name: String, role: &str, owner: Option<(&str, &NodeUid)>, value: &T) -> Lease {
+fn lease<T: Serialize>(
+    name: String,
+    role: &str,
+    owner: Option<(&str, &NodeUid)>,
+    value: &T,
+) -> Lease {
     let owner = owner.map(|(node, uid)| OwnerReference {
         api_version: "v1".into(),
         kind: "Node".into(),
@@ -94,7 +121,10 @@ fn lease<T: Serialize>(name: String, role: &str, owner: Option<(&str, &NodeUid)>
         owner_references: owner.map(|owner| vec![owner]),
         ..ObjectMeta::default()
     };
-    Lease { metadata, ..Lease::default() }
+    Lease {
+        metadata,
+        ..Lease::default()
+    }
 }
 
 /// For `skip_serializing_if`: stored objects stay small, and a new field costs nothing until it is used.
@@ -108,7 +138,14 @@ mod tests {
 
     #[test]
     fn no_node_name_makes_a_report_of_another_lease() {
-        for node in ["a", "grant.a", "report.a", "report.grant.a", SLOT_LEASE, LEADER_LEASE] {
+        for node in [
+            "a",
+            "grant.a",
+            "report.a",
+            "report.grant.a",
+            SLOT_LEASE,
+            LEADER_LEASE,
+        ] {
             assert_eq!(reporter(&report_name(node)), Some(node));
             assert_eq!(reporter(&grant_name(node)), None);
         }
@@ -118,7 +155,10 @@ mod tests {
 
     #[test]
     fn a_newer_format_is_reported_not_guessed_at() {
-        assert_eq!(decode::<Grant>(r#"{"format":2,"assignments":7}"#), Err(Unreadable::TooNew(2)));
+        assert_eq!(
+            decode::<Grant>(r#"{"format":2,"assignments":7}"#),
+            Err(Unreadable::TooNew(2))
+        );
         assert!(matches!(decode::<Grant>("{"), Err(Unreadable::Corrupt(_))));
     }
 }

@@ -141,7 +141,9 @@ pub struct Drifted {
     pub failure: Failure,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 #[serde(rename_all = "kebab-case")]
 pub enum Stage {
     Uninstall,
@@ -185,7 +187,11 @@ pub struct Failure {
 impl Failure {
     pub fn new(reason: FailureReason, message: impl fmt::Display) -> Self {
         let message = crate::text::head(&format!("{message:#}"), 1024).to_owned();
-        Self { reason, message, tail: String::new() }
+        Self {
+            reason,
+            message,
+            tail: String::new(),
+        }
     }
 }
 
@@ -231,9 +237,11 @@ impl FailureReason {
         use FailureReason::*;
         match self {
             StepFailed | TimedOut | StepLost | InterruptFailed | Cancelled => Blame::Step,
-            InvalidPackage | ImageNotFound | WrongArchitecture | ImageTooLarge | InvalidImage => Blame::Package,
-            ValueMissing | RevisionUnavailable | Unauthorized | RateLimited | DigestMismatch | RegistryUnreachable
-            | DiskFull | HostError => Blame::Circumstances,
+            InvalidPackage | ImageNotFound | WrongArchitecture | ImageTooLarge | InvalidImage => {
+                Blame::Package
+            }
+            ValueMissing | RevisionUnavailable | Unauthorized | RateLimited | DigestMismatch
+            | RegistryUnreachable | DiskFull | HostError => Blame::Circumstances,
         }
     }
 
@@ -256,11 +264,15 @@ impl FailureReason {
 
 impl ResourceReport {
     pub fn failure(&self) -> Option<(&str, &PackageReport, &Failure)> {
-        self.packages.iter().find_map(|(key, package)| Some((key.as_str(), &**package, package.failure.as_ref()?)))
+        self.packages
+            .iter()
+            .find_map(|(key, package)| Some((key.as_str(), &**package, package.failure.as_ref()?)))
     }
 
     pub fn drift(&self) -> Option<(&str, &Failure)> {
-        self.packages.iter().find_map(|(key, package)| Some((key.as_str(), &package.drift.as_ref()?.failure)))
+        self.packages
+            .iter()
+            .find_map(|(key, package)| Some((key.as_str(), &package.drift.as_ref()?.failure)))
     }
 
     pub fn state(&self) -> State {
@@ -276,28 +288,41 @@ impl ResourceReport {
 
 impl Report {
     pub fn resource(&self, name: &str, uid: &ResourceUid) -> Option<&ResourceReport> {
-        self.resources.get(name).map(Box::as_ref).filter(|resource| resource.uid == *uid)
+        self.resources
+            .get(name)
+            .map(Box::as_ref)
+            .filter(|resource| resource.uid == *uid)
     }
 
     /// Each running step, with the names of its resource and its package.
     pub fn running(&self) -> impl Iterator<Item = (&str, &str, &PackageReport, &RunningStep)> {
         self.resources.iter().flat_map(|(name, resource)| {
             let packages = resource.packages.iter();
-            packages.filter_map(|(key, it)| Some((name.as_str(), key.as_str(), &**it, it.running.as_deref()?)))
+            packages.filter_map(|(key, it)| {
+                Some((name.as_str(), key.as_str(), &**it, it.running.as_deref()?))
+            })
         })
     }
 
     pub fn is_asking(&self) -> bool {
-        self.resources.values().any(|resource| matches!(resource.progress, Progress::Asking(_)))
+        self.resources
+            .values()
+            .any(|resource| matches!(resource.progress, Progress::Asking(_)))
     }
 
     pub fn is_working(&self) -> bool {
-        self.resources.values().any(|resource| resource.progress == Progress::Working)
+        self.resources
+            .values()
+            .any(|resource| resource.progress == Progress::Working)
     }
 
     /// The duration of its Lease: an agent that has not written again within it has gone quiet.
     pub fn lifetime(&self) -> Duration {
-        3 * if self.is_working() { RENEW_WORKING } else { RENEW_IDLE }
+        3 * if self.is_working() {
+            RENEW_WORKING
+        } else {
+            RENEW_IDLE
+        }
     }
 
     /// Whether the agent can no longer act on this permit. A permit dies with the boot that it was issued for.
@@ -306,10 +331,21 @@ impl Report {
     }
 
     pub fn to_lease(&self, node: &str, now: Timestamp) -> Lease {
-        let mut lease =
-            super::lease(super::report_name(node), "report", Some((node, &self.node_uid)), &self.clone().capped());
-        let worst = self.resources.values().map(|it| it.state()).max().unwrap_or(State::Complete);
-        lease.labels_mut().insert(keys::STATUS.into(), worst.as_str().into());
+        let mut lease = super::lease(
+            super::report_name(node),
+            "report",
+            Some((node, &self.node_uid)),
+            &self.clone().capped(),
+        );
+        let worst = self
+            .resources
+            .values()
+            .map(|it| it.state())
+            .max()
+            .unwrap_or(State::Complete);
+        lease
+            .labels_mut()
+            .insert(keys::STATUS.into(), worst.as_str().into());
         lease.spec = Some(LeaseSpec {
             holder_identity: Some(node.into()),
             renew_time: Some(MicroTime(time::to_api(now))),
@@ -325,13 +361,18 @@ impl Report {
         let sheds: [Shed; 4] = [
             |packages| {
                 packages.retain(|_, it| {
-                    it.failure.is_some() || it.drift.is_some() || it.unchecked.is_some() || it.running.is_some()
+                    it.failure.is_some()
+                        || it.drift.is_some()
+                        || it.unchecked.is_some()
+                        || it.running.is_some()
                 })
             },
             |packages| {
-                let failures = packages
-                    .values_mut()
-                    .flat_map(|it| it.failure.iter_mut().chain(it.drift.as_mut().map(|it| &mut it.failure)));
+                let failures = packages.values_mut().flat_map(|it| {
+                    it.failure
+                        .iter_mut()
+                        .chain(it.drift.as_mut().map(|it| &mut it.failure))
+                });
                 failures.skip(1).for_each(|failure| failure.tail.clear());
             },
             |packages| *packages = packages.pop_first().into_iter().collect(),
@@ -341,7 +382,9 @@ impl Report {
             if super::to_payload(&self).len() <= SIZE_LIMIT {
                 break;
             }
-            self.resources.values_mut().for_each(|resource| shed(&mut resource.packages));
+            self.resources
+                .values_mut()
+                .for_each(|resource| shed(&mut resource.packages));
         }
         self
     }
@@ -353,15 +396,37 @@ mod tests {
 
     #[test]
     fn a_report_fits_however_much_has_failed() {
-        let failure =
-            Failure { tail: "\u{1}".repeat(2048), ..Failure::new(FailureReason::StepFailed, "x".repeat(9999)) };
-        let package = PackageReport { state: State::Erroring, failure: Some(failure), ..Default::default() };
-        let packages = (0..128).map(|n| (format!("p{n}"), package.clone().into())).collect();
-        let resource = ResourceReport { packages, progress: Progress::Failed, ..Default::default() };
-        let resources = (0..5).map(|n| (format!("r{n}"), resource.clone().into())).collect();
-        let lease = Report { resources, ..Default::default() }.to_lease("node", Timestamp::UNIX_EPOCH);
+        let failure = Failure {
+            tail: "\u{1}".repeat(2048),
+            ..Failure::new(FailureReason::StepFailed, "x".repeat(9999))
+        };
+        let package = PackageReport {
+            state: State::Erroring,
+            failure: Some(failure),
+            ..Default::default()
+        };
+        let packages = (0..128)
+            .map(|n| (format!("p{n}"), package.clone().into()))
+            .collect();
+        let resource = ResourceReport {
+            packages,
+            progress: Progress::Failed,
+            ..Default::default()
+        };
+        let resources = (0..5)
+            .map(|n| (format!("r{n}"), resource.clone().into()))
+            .collect();
+        let lease = Report {
+            resources,
+            ..Default::default()
+        }
+        .to_lease("node", Timestamp::UNIX_EPOCH);
         assert!(lease.annotations()[super::super::PAYLOAD].len() <= SIZE_LIMIT);
         let read: Report = super::super::payload(&lease).unwrap();
-        assert!(read.resources.values().all(|resource| !resource.failure().unwrap().2.tail.is_empty()));
+        assert!(
+            read.resources
+                .values()
+                .all(|resource| !resource.failure().unwrap().2.tail.is_empty())
+        );
     }
 }

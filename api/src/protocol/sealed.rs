@@ -23,7 +23,10 @@ impl ValueRef {
     /// What a variable refers to, and whether it is optional.
     pub fn of(source: &EnvSource) -> Option<(Self, bool)> {
         let secret = source.secret_key_ref.as_ref().map(|to| ("secret", to));
-        let (kind, to) = secret.or(source.config_map_key_ref.as_ref().map(|to| ("configmap", to)))?;
+        let (kind, to) = secret.or(source
+            .config_map_key_ref
+            .as_ref()
+            .map(|to| ("configmap", to)))?;
         Some((Self(format!("{kind}/{}/{}", to.name, to.key)), to.optional))
     }
 
@@ -39,7 +42,11 @@ impl ValueRef {
             Some("pull") => ValueKind::PullSecret,
             _ => ValueKind::Secret,
         };
-        (kind, parts.next().unwrap_or_default(), parts.next().unwrap_or_default())
+        (
+            kind,
+            parts.next().unwrap_or_default(),
+            parts.next().unwrap_or_default(),
+        )
     }
 }
 
@@ -107,7 +114,10 @@ mod tests {
     fn only_the_addressed_agent_opens_a_value() {
         let (ours, theirs) = (KeyPair::generate(), KeyPair::generate());
         let data = seal(&ours.public(), b"token").unwrap();
-        assert_eq!((ours.open(&data), theirs.open(&data)), (Some(b"token".to_vec()), None));
+        assert_eq!(
+            (ours.open(&data), theirs.open(&data)),
+            (Some(b"token".to_vec()), None)
+        );
         assert_eq!(seal("not a key", b"token"), None);
     }
 }

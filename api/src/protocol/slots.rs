@@ -57,11 +57,16 @@ impl Purpose {
 
 impl RevisionId {
     pub fn belongs_to(&self, resource: &ResourceUid) -> bool {
-        self.as_str().rsplit_once('-').is_some_and(|(uid, _)| uid == resource.as_str())
+        self.as_str()
+            .rsplit_once('-')
+            .is_some_and(|(uid, _)| uid == resource.as_str())
     }
 
     pub fn resource(&self) -> ResourceUid {
-        self.as_str().rsplit_once('-').map_or("", |(uid, _)| uid).into()
+        self.as_str()
+            .rsplit_once('-')
+            .map_or("", |(uid, _)| uid)
+            .into()
     }
 }
 

@@ -43,7 +43,10 @@ impl EnvSource {
     pub fn is_supported(&self) -> bool {
         self.resource_field_ref.is_none()
             && self.file_key_ref.is_none()
-            && self.field_ref.as_ref().is_none_or(|field| field.field_path != FieldPath::Unsupported)
+            && self
+                .field_ref
+                .as_ref()
+                .is_none_or(|field| field.field_path != FieldPath::Unsupported)
     }
 }
 

@@ -14,7 +14,9 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::{env::*, health::*, package::*, policy::*, quantity::*, selector::*, typo::*, window::*};
+pub use self::{
+    env::*, health::*, package::*, policy::*, quantity::*, selector::*, typo::*, window::*,
+};
 use crate::time::GoDuration;
 
 /// What to put on which nodes, and how carefully.
@@ -105,7 +107,9 @@ fn default_priority() -> u32 {
 
 impl Spec {
     pub fn policy_name(&self) -> Option<&str> {
-        self.deployment_policy.as_deref().filter(|name| !name.is_empty())
+        self.deployment_policy
+            .as_deref()
+            .filter(|name| !name.is_empty())
     }
 }
 

@@ -13,7 +13,8 @@ use wildmatch::WildMatch;
 use super::{EnvVar, Quantity};
 use crate::time::GoDuration;
 
-pub const VERSION: &str = r"^v?[0-9]{1,18}(\.[0-9]{1,18}){0,2}(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?$";
+pub const VERSION: &str =
+    r"^v?[0-9]{1,18}(\.[0-9]{1,18}){0,2}(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?$";
 
 // Unset fields are left out when stored, so that a new field does not change the identity of existing revisions.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -42,7 +43,10 @@ pub struct Package {
     pub version: String,
     /// The image's repository. For a digest, use containerSHA.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 512), regex(pattern = r"^([-a-zA-Z0-9.\[\]:]+/)?[a-z0-9][-a-z0-9._/]*(:[-\w.+]+)?$"))]
+    #[schemars(
+        length(max = 512),
+        regex(pattern = r"^([-a-zA-Z0-9.\[\]:]+/)?[a-z0-9][-a-z0-9._/]*(:[-\w.+]+)?$")
+    )]
     pub image: Option<String>,
     /// A package that ships with the agent. With neither this nor an image: `script`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -95,14 +99,21 @@ impl Package {
     pub fn origin(&self) -> Origin<'_> {
         match &self.image {
             Some(image) => Origin::Image(
-                image.strip_suffix(&self.version).and_then(|rest| rest.strip_suffix(':')).unwrap_or(image),
+                image
+                    .strip_suffix(&self.version)
+                    .and_then(|rest| rest.strip_suffix(':'))
+                    .unwrap_or(image),
             ),
             None => Origin::Builtin(self.builtin.unwrap_or(Builtin::Script)),
         }
     }
 
     pub fn repository(&self) -> Option<&str> {
-        if let Origin::Image(repository) = self.origin() { Some(repository) } else { None }
+        if let Origin::Image(repository) = self.origin() {
+            Some(repository)
+        } else {
+            None
+        }
     }
 
     pub fn can_uninstall(&self) -> bool {
@@ -110,29 +121,46 @@ impl Package {
     }
 
     pub fn wants_uninstall(&self) -> bool {
-        self.uninstall.is_some_and(|uninstall| uninstall.enabled && uninstall.apply)
+        self.uninstall
+            .is_some_and(|uninstall| uninstall.enabled && uninstall.apply)
     }
 
     pub fn timeout(&self) -> Option<Duration> {
-        self.stage_timeout.map_or(Some(Duration::from_secs(3600)), GoDuration::non_zero)
+        self.stage_timeout
+            .map_or(Some(Duration::from_secs(3600)), GoDuration::non_zero)
     }
 
     pub fn grace(&self) -> Duration {
-        self.graceful_shutdown.map_or(Duration::from_secs(30), |grace| grace.0)
+        self.graceful_shutdown
+            .map_or(Duration::from_secs(30), |grace| grace.0)
     }
 
     /// The interrupt that going from `old`'s configMap to this one needs.
     pub fn interrupt_since(&self, old: &Package) -> Option<Interrupt> {
         let keys = self.config_map.keys().chain(old.config_map.keys());
-        let changed: Vec<&String> = keys.filter(|key| self.config_map.get(*key) != old.config_map.get(*key)).collect();
+        let changed: Vec<&String> = keys
+            .filter(|key| self.config_map.get(*key) != old.config_map.get(*key))
+            .collect();
         // A removed key takes its entry with it, so the old entries speak for it.
         let removed = |key: &str| !self.config_map.contains_key(key);
         let matching = |(glob, interrupt): (&String, &Interrupt), only_removed: bool| {
             let glob = WildMatch::new(glob);
-            changed.iter().any(|key| glob.matches(key) && (!only_removed || removed(key))).then(|| interrupt.clone())
+            changed
+                .iter()
+                .any(|key| glob.matches(key) && (!only_removed || removed(key)))
+                .then(|| interrupt.clone())
         };
-        let current = self.config_interrupts.iter().filter_map(|entry| matching(entry, false));
-        Interrupt::merge(current.chain(old.config_interrupts.iter().filter_map(|entry| matching(entry, true))))
+        let current = self
+            .config_interrupts
+            .iter()
+            .filter_map(|entry| matching(entry, false));
+        Interrupt::merge(
+            current.chain(
+                old.config_interrupts
+                    .iter()
+                    .filter_map(|entry| matching(entry, true)),
+            ),
+        )
     }
 }
 
@@ -158,12 +186,20 @@ pub enum Builtin {
 /// Orders versions by semantic precedence, reading `v1.2` as `1.2.0`.
 pub fn compare_versions(a: &str, b: &str) -> Ordering {
     let parse = |text: &str| {
-        let text = text.trim_start_matches('v').split('+').next().unwrap_or_default();
+        let text = text
+            .trim_start_matches('v')
+            .split('+')
+            .next()
+            .unwrap_or_default();
         let (core, pre) = text.split_once('-').unwrap_or((text, ""));
         let mut numbers = core.split('.').map(|number| number.parse().unwrap_or(0));
         let core: [u64; 3] = std::array::from_fn(|_| numbers.next().unwrap_or(0));
         // Kernel releases such as `6.8.0-01-aws` are no valid pre-releases; their text decides.
-        (core, pre.is_empty(), semver::Prerelease::new(pre).map_err(|_| pre.to_owned()))
+        (
+            core,
+            pre.is_empty(),
+            semver::Prerelease::new(pre).map_err(|_| pre.to_owned()),
+        )
     };
     parse(a).cmp(&parse(b))
 }
@@ -179,12 +215,17 @@ pub struct Interrupt {
     pub kind: InterruptKind,
     /// The systemd units that a `service` interrupt restarts, in order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 64), inner(length(max = 255), regex(pattern = r"^[\w:.@\\][-\w:.@\\]*$")))]
+    #[schemars(
+        length(max = 64),
+        inner(length(max = 255), regex(pattern = r"^[\w:.@\\][-\w:.@\\]*$"))
+    )]
     pub services: Vec<String>,
 }
 
 // From the weakest to the strongest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "camelCase")]
 pub enum InterruptKind {
     Noop,
@@ -194,7 +235,10 @@ pub enum InterruptKind {
 }
 
 impl Interrupt {
-    pub const REBOOT: Self = Self { kind: InterruptKind::Reboot, services: Vec::new() };
+    pub const REBOOT: Self = Self {
+        kind: InterruptKind::Reboot,
+        services: Vec::new(),
+    };
 
     /// One interrupt that satisfies all of these. Only a reboot makes named services needless: despite its name,
     /// `restartAllServices` restarts none.
@@ -205,7 +249,9 @@ impl Interrupt {
             merged
         })?;
         let mut seen = BTreeSet::new();
-        merged.services.retain(|service| merged.kind != InterruptKind::Reboot && seen.insert(service.clone()));
+        merged
+            .services
+            .retain(|service| merged.kind != InterruptKind::Reboot && seen.insert(service.clone()));
         Some(merged)
     }
 }
@@ -255,28 +301,52 @@ mod tests {
     #[test]
     fn versions_follow_semantic_precedence() {
         let rising = ["0.9", "1.0.0-rc.2", "1.0.0-rc.10", "v1", "1.2", "1.10.0"];
-        assert!(rising.windows(2).all(|pair| compare_versions(pair[0], pair[1]).is_lt()));
+        assert!(
+            rising
+                .windows(2)
+                .all(|pair| compare_versions(pair[0], pair[1]).is_lt())
+        );
         assert!(compare_versions("v1.0", "1.0.0+build").is_eq());
     }
 
     #[test]
     fn only_changed_keys_bring_their_interrupts() {
         let package = |files| -> Package {
-            from_value(json!({"version": "1", "configMap": files, "configInterrupts": {
-                "*.conf": {"type": "service", "services": ["a"]}, "grub": {"type": "reboot"}}}))
+            from_value(
+                json!({"version": "1", "configMap": files, "configInterrupts": {
+                "*.conf": {"type": "service", "services": ["a"]}, "grub": {"type": "reboot"}}}),
+            )
             .unwrap()
         };
         let old = package(json!({"a.conf": "1", "grub": "1", "note": "1"}));
-        let kind = |files| package(files).interrupt_since(&old).map(|interrupt| interrupt.kind);
+        let kind = |files| {
+            package(files)
+                .interrupt_since(&old)
+                .map(|interrupt| interrupt.kind)
+        };
         assert_eq!(kind(json!({"a.conf": "1", "grub": "1", "note": "2"})), None);
-        assert_eq!(kind(json!({"a.conf": "2", "grub": "1", "note": "1"})), Some(InterruptKind::Service));
-        assert_eq!(kind(json!({"a.conf": "2", "note": "1"})), Some(InterruptKind::Reboot));
+        assert_eq!(
+            kind(json!({"a.conf": "2", "grub": "1", "note": "1"})),
+            Some(InterruptKind::Service)
+        );
+        assert_eq!(
+            kind(json!({"a.conf": "2", "note": "1"})),
+            Some(InterruptKind::Reboot)
+        );
     }
 
     #[test]
     fn merging_unites_services_unless_a_reboot_covers_them() {
-        let service = |names: &[&str]| from_value::<Interrupt>(json!({"type": "service", "services": names})).unwrap();
-        assert_eq!(Interrupt::merge([service(&["b", "a"]), service(&["a", "c"])]), Some(service(&["b", "a", "c"])));
-        assert_eq!(Interrupt::merge([service(&["a"]), Interrupt::REBOOT]), Some(Interrupt::REBOOT));
+        let service = |names: &[&str]| {
+            from_value::<Interrupt>(json!({"type": "service", "services": names})).unwrap()
+        };
+        assert_eq!(
+            Interrupt::merge([service(&["b", "a"]), service(&["a", "c"])]),
+            Some(service(&["b", "a", "c"]))
+        );
+        assert_eq!(
+            Interrupt::merge([service(&["a"]), Interrupt::REBOOT]),
+            Some(Interrupt::REBOOT)
+        );
     }
 }

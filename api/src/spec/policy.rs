@@ -108,7 +108,12 @@ pub struct Batching {
 
 impl Default for Batching {
     fn default() -> Self {
-        Self { initial_batch: 1, batch_threshold: 100, failure_threshold: None, safety_limit: 50 }
+        Self {
+            initial_batch: 1,
+            batch_threshold: 100,
+            failure_threshold: None,
+            safety_limit: 50,
+        }
     }
 }
 
@@ -141,11 +146,20 @@ pub enum Growth {
 
 impl Pace {
     pub fn batches(&self) -> Option<(Growth, Batching)> {
-        let Strategies { fixed, linear, exponential } = self.strategy?;
+        let Strategies {
+            fixed,
+            linear,
+            exponential,
+        } = self.strategy?;
         fixed
             .map(|batching| (Growth::Fixed, batching))
             .or(linear.map(|linear| (Growth::Linear(linear.delta.unwrap_or(1)), linear.batching)))
-            .or(exponential.map(|it| (Growth::Exponential(it.growth_factor.unwrap_or(2)), it.batching)))
+            .or(exponential.map(|it| {
+                (
+                    Growth::Exponential(it.growth_factor.unwrap_or(2)),
+                    it.batching,
+                )
+            }))
     }
 
     /// A node in several compartments takes the one with the lowest rank.
@@ -165,7 +179,21 @@ mod tests {
 
     #[test]
     fn percentages_round_down_to_at_least_one_and_zero_admits_none() {
-        let ceiling = |percent, nodes| Budget { count: None, percent }.ceiling(nodes, Budget::DEFAULT_PERCENT);
-        assert_eq!([ceiling(None, 3), ceiling(None, 59), ceiling(Some(25), 7), ceiling(Some(0), 99)], [1, 5, 1, 0]);
+        let ceiling = |percent, nodes| {
+            Budget {
+                count: None,
+                percent,
+            }
+            .ceiling(nodes, Budget::DEFAULT_PERCENT)
+        };
+        assert_eq!(
+            [
+                ceiling(None, 3),
+                ceiling(None, 59),
+                ceiling(Some(25), 7),
+                ceiling(Some(0), 99)
+            ],
+            [1, 5, 1, 0]
+        );
     }
 }

@@ -18,11 +18,15 @@ impl Quantity {
         let value = match self {
             Self::Number(number) => *number as f64,
             Self::Text(text) => {
-                let binary = (1..).zip(["Ki", "Mi", "Gi", "Ti", "Pi"]).map(|(n, unit)| (unit, 1024_f64.powi(n)));
-                let decimal = (-1..).zip(["m", "", "k", "M", "G", "T", "P"]).map(|(n, unit)| (unit, 1e3_f64.powi(n)));
-                binary
-                    .chain(decimal)
-                    .find_map(|(unit, scale)| Some(text.strip_suffix(unit)?.parse::<f64>().ok()? * scale))?
+                let binary = (1..)
+                    .zip(["Ki", "Mi", "Gi", "Ti", "Pi"])
+                    .map(|(n, unit)| (unit, 1024_f64.powi(n)));
+                let decimal = (-1..)
+                    .zip(["m", "", "k", "M", "G", "T", "P"])
+                    .map(|(n, unit)| (unit, 1e3_f64.powi(n)));
+                binary.chain(decimal).find_map(|(unit, scale)| {
+                    Some(text.strip_suffix(unit)?.parse::<f64>().ok()? * scale)
+                })?
             }
         };
         (value > 0.0).then_some(value)
@@ -51,7 +55,10 @@ mod tests {
     #[test]
     fn units_scale() {
         let value = |text: &str| Quantity::Text(text.into()).value();
-        assert_eq!(["500m", "2", "1Ki", "1.5M", "1e3"].map(value), [0.5, 2.0, 1024.0, 1.5e6, 1e3].map(Some));
+        assert_eq!(
+            ["500m", "2", "1Ki", "1.5M", "1e3"].map(value),
+            [0.5, 2.0, 1024.0, 1.5e6, 1e3].map(Some)
+        );
         assert_eq!(value("0"), None);
     }
 }

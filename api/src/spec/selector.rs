@@ -36,7 +36,8 @@ pub struct Requirement {
     pub values: Vec<String>,
 }
 
-const KEY: &str = r"^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
+const KEY: &str =
+    r"^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum Operator {
@@ -57,21 +58,30 @@ impl Selector {
 
     /// Leaves out what it says of other keys than these.
     pub fn matches_on(&self, labels: &impl Lookup, counts: impl Fn(&str) -> bool) -> bool {
-        self.match_labels.iter().all(|(key, value)| !counts(key) || labels.lookup(key) == Some(value))
-            && self.match_expressions.iter().filter(|requirement| counts(&requirement.key)).all(|requirement| {
-                let value = labels.lookup(&requirement.key);
-                let listed = value.is_some_and(|value| requirement.values.iter().any(|it| it == value));
-                match requirement.operator {
-                    Operator::In => listed,
-                    Operator::NotIn => !listed,
-                    Operator::Exists => value.is_some(),
-                    Operator::DoesNotExist => value.is_none(),
-                }
-            })
+        self.match_labels
+            .iter()
+            .all(|(key, value)| !counts(key) || labels.lookup(key) == Some(value))
+            && self
+                .match_expressions
+                .iter()
+                .filter(|requirement| counts(&requirement.key))
+                .all(|requirement| {
+                    let value = labels.lookup(&requirement.key);
+                    let listed =
+                        value.is_some_and(|value| requirement.values.iter().any(|it| it == value));
+                    match requirement.operator {
+                        Operator::In => listed,
+                        Operator::NotIn => !listed,
+                        Operator::Exists => value.is_some(),
+                        Operator::DoesNotExist => value.is_none(),
+                    }
+                })
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 pub enum Effect {
     NoSchedule,
     PreferNoSchedule,
@@ -88,11 +98,15 @@ impl Effect {
     }
 
     pub fn parse(text: &str) -> Option<Self> {
-        [Self::NoSchedule, Self::PreferNoSchedule, Self::NoExecute].into_iter().find(|effect| effect.as_str() == text)
+        [Self::NoSchedule, Self::PreferNoSchedule, Self::NoExecute]
+            .into_iter()
+            .find(|effect| effect.as_str() == text)
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 pub struct Taint {
     /// The taint's key.
     #[schemars(length(max = 317), regex(pattern = KEY))]
@@ -107,14 +121,24 @@ pub struct Taint {
 
 impl Taint {
     pub fn new(key: &str, value: &str, effect: Effect) -> Self {
-        Self { key: key.to_owned(), value: value.to_owned(), effect }
+        Self {
+            key: key.to_owned(),
+            value: value.to_owned(),
+            effect,
+        }
     }
 }
 
 impl fmt::Display for Taint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let equals = if self.value.is_empty() { "" } else { "=" };
-        write!(f, "{}{equals}{}:{}", self.key, self.value, self.effect.as_str())
+        write!(
+            f,
+            "{}{equals}{}:{}",
+            self.key,
+            self.value,
+            self.effect.as_str()
+        )
     }
 }
 
@@ -132,13 +156,20 @@ impl FromStr for Taint {
             let inner = word.chars().all(|c| edge(c) || "-_.".contains(c));
             word.len() <= limit && inner && word.starts_with(edge) && word.ends_with(edge)
         };
-        if !word(name, 63) || !word(prefix, 253) || prefix.contains(|c: char| c == '_' || c.is_ascii_uppercase()) {
+        if !word(name, 63)
+            || !word(prefix, 253)
+            || prefix.contains(|c: char| c == '_' || c.is_ascii_uppercase())
+        {
             return Err(bad("key"));
         }
         if !value.is_empty() && !word(value, 63) {
             return Err(bad("value"));
         }
-        Ok(Self::new(key, value, Effect::parse(effect).ok_or_else(|| bad("effect"))?))
+        Ok(Self::new(
+            key,
+            value,
+            Effect::parse(effect).ok_or_else(|| bad("effect"))?,
+        ))
     }
 }
 
@@ -178,10 +209,20 @@ mod tests {
 
     #[test]
     fn taints_are_read_as_kubectl_reads_them() {
-        for text in ["startup-taint.cluster-autoscaler.kubernetes.io/gpu=wait:NoSchedule", "gpu:NoExecute"] {
+        for text in [
+            "startup-taint.cluster-autoscaler.kubernetes.io/gpu=wait:NoSchedule",
+            "gpu:NoExecute",
+        ] {
             assert_eq!(text.parse::<Taint>().unwrap().to_string(), text);
         }
-        for text in ["", "gpu", "gpu:Never", "a/b/c:NoSchedule", "A/b:NoSchedule", "gpu=a b:NoSchedule"] {
+        for text in [
+            "",
+            "gpu",
+            "gpu:Never",
+            "a/b/c:NoSchedule",
+            "A/b:NoSchedule",
+            "gpu=a b:NoSchedule",
+        ] {
             assert!(text.parse::<Taint>().is_err(), "{text}");
         }
     }

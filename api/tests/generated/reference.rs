@@ -10,7 +10,10 @@ const HEAD: &str = include_str!("reference.md");
 pub fn page(definitions: &[Value]) -> String {
     let (mut text, mut page) = (HEAD.to_owned(), Page::default());
     // The other group has the same schemas.
-    for definition in definitions.iter().filter(|it| it["spec"]["group"] == nodewright_api::keys::PREFIX) {
+    for definition in definitions
+        .iter()
+        .filter(|it| it["spec"]["group"] == nodewright_api::keys::PREFIX)
+    {
         let kind = definition["spec"]["names"]["kind"].as_str().unwrap();
         let root = &definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
         for (part, schema) in root["properties"].as_object().unwrap() {
@@ -35,7 +38,9 @@ struct Page<'a> {
 impl<'a> Page<'a> {
     fn section(&mut self, path: &str, schema: &'a Value) -> String {
         let level = if path.contains('.') { "###" } else { "##" };
-        let mut text = format!("\n{level} {path}\n\n| Field | Type | Default | Meaning |\n| --- | --- | --- | --- |\n");
+        let mut text = format!(
+            "\n{level} {path}\n\n| Field | Type | Default | Meaning |\n| --- | --- | --- | --- |\n"
+        );
         for (name, field) in schema["properties"].as_object().unwrap() {
             let default = match &field["default"] {
                 _ if path.contains(" status") => String::new(),
@@ -44,9 +49,17 @@ impl<'a> Page<'a> {
                 value @ (Value::Bool(_) | Value::Number(_)) => format!("`{value}`"),
                 _ => String::new(),
             };
-            let meaning = field["description"].as_str().unwrap_or_else(|| panic!("{path}.{name} needs a doc comment"));
-            let (kind, meaning) = (self.kind(&format!("{path}.{name}"), field), meaning.replace('\n', " "));
-            text += &format!("| `{name}` | {kind} | {default} | {meaning}{} |\n", refusals(field, false));
+            let meaning = field["description"]
+                .as_str()
+                .unwrap_or_else(|| panic!("{path}.{name} needs a doc comment"));
+            let (kind, meaning) = (
+                self.kind(&format!("{path}.{name}"), field),
+                meaning.replace('\n', " "),
+            );
+            text += &format!(
+                "| `{name}` | {kind} | {default} | {meaning}{} |\n",
+                refusals(field, false)
+            );
         }
         let refusals = refusals(schema, true);
         if !refusals.is_empty() {
@@ -60,7 +73,10 @@ impl<'a> Page<'a> {
         if schema["items"].is_object() {
             format!("list of {}", self.kind(path, &schema["items"]))
         } else if schema["additionalProperties"].is_object() {
-            format!("map of {}", self.kind(path, &schema["additionalProperties"]))
+            format!(
+                "map of {}",
+                self.kind(path, &schema["additionalProperties"])
+            )
         } else if fields["lastTransitionTime"].is_object() {
             "Kubernetes condition".into()
         } else if fields.is_object() {
@@ -68,17 +84,31 @@ impl<'a> Page<'a> {
                 self.known.push((fields, path.into()));
                 self.queue.push_back((path.into(), schema));
             }
-            let (_, heading) = self.known.iter().find(|(known, _)| *known == fields).unwrap();
-            format!("[object](#{})", heading.to_lowercase().replace(' ', "-").replace('.', ""))
+            let (_, heading) = self
+                .known
+                .iter()
+                .find(|(known, _)| *known == fields)
+                .unwrap();
+            format!(
+                "[object](#{})",
+                heading.to_lowercase().replace(' ', "-").replace('.', "")
+            )
         } else if schema["enum"].is_array() {
-            let words = list(&schema["enum"]).filter_map(Value::as_str).filter(|word| !word.is_empty());
-            words.map(|word| format!("`{word}`")).collect::<Vec<_>>().join(", ")
+            let words = list(&schema["enum"])
+                .filter_map(Value::as_str)
+                .filter(|word| !word.is_empty());
+            words
+                .map(|word| format!("`{word}`"))
+                .collect::<Vec<_>>()
+                .join(", ")
         } else if schema["pattern"] == schemars::schema_for!(GoDuration).as_value()["pattern"] {
             "duration".into()
         } else {
             let kind = schema["type"].as_str().unwrap_or("quantity");
             match (schema["minimum"].as_f64(), schema["maximum"].as_f64()) {
-                (Some(least), Some(most)) if most < f64::from(i32::MAX) => format!("{kind}, {least} to {most}"),
+                (Some(least), Some(most)) if most < f64::from(i32::MAX) => {
+                    format!("{kind}, {least} to {most}")
+                }
                 (Some(least), _) if least > 0.0 => format!("{kind}, from {least}"),
                 _ => kind.into(),
             }
@@ -92,12 +122,19 @@ fn list(value: &Value) -> impl Iterator<Item = &Value> {
 
 /// What the API server checks. An object's rules stand under its own table, and any other field's in its row.
 fn refusals(schema: &Value, has_table: bool) -> String {
-    let rules = list(&schema["x-kubernetes-validations"]).filter(|_| schema["properties"].is_object() == has_table);
+    let rules = list(&schema["x-kubernetes-validations"])
+        .filter(|_| schema["properties"].is_object() == has_table);
     let rules: Vec<String> = rules
         .filter(|rule| rule["rule"] != "false")
         .map(|rule| {
-            let field = rule["fieldPath"].as_str().map(|path| format!("`{}`: ", path.trim_start_matches('.')));
-            format!("{}{}", field.unwrap_or_default(), rule["message"].as_str().unwrap().replace("__", r"\_\_"))
+            let field = rule["fieldPath"]
+                .as_str()
+                .map(|path| format!("`{}`: ", path.trim_start_matches('.')));
+            format!(
+                "{}{}",
+                field.unwrap_or_default(),
+                rule["message"].as_str().unwrap().replace("__", r"\_\_")
+            )
         })
         .collect();
     match (rules.is_empty(), has_table) {

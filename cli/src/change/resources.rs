@@ -12,7 +12,13 @@ use crate::{
     connection::Connection,
 };
 
-pub async fn switch(connection: &Connection, name: &str, switch: &str, on: bool, flags: Flags) -> Result<()> {
+pub async fn switch(
+    connection: &Connection,
+    name: &str,
+    switch: &str,
+    on: bool,
+    flags: Flags,
+) -> Result<()> {
     let definitions = Definitions::read(connection).await?;
     let resource = definitions.resource(name)?;
     let action = match (switch, on) {
@@ -20,15 +26,32 @@ pub async fn switch(connection: &Connection, name: &str, switch: &str, on: bool,
         ("pause", _) => "resume",
         _ => "enable",
     };
-    let change = Change::resource(resource.group, name, action, setting("annotations", switch, on.then_some("true")));
+    let change = Change::resource(
+        resource.group,
+        name,
+        action,
+        setting("annotations", switch, on.then_some("true")),
+    );
     let note = match action {
         "resume" if resource.disabled => Some("it is still disabled"),
         "enable" if resource.paused => Some("it is still paused"),
-        _ if on && resource.spec.runtime_required => Some("it is required, so new nodes stay gated meanwhile"),
+        _ if on && resource.spec.runtime_required => {
+            Some("it is required, so new nodes stay gated meanwhile")
+        }
         _ => None,
     };
-    let notes = note.map(String::from).into_iter().chain(definitions.warning.clone()).collect();
-    Proposal { changes: vec![change], notes, ..Proposal::default() }.carry_out(connection, flags).await
+    let notes = note
+        .map(String::from)
+        .into_iter()
+        .chain(definitions.warning.clone())
+        .collect();
+    Proposal {
+        changes: vec![change],
+        notes,
+        ..Proposal::default()
+    }
+    .carry_out(connection, flags)
+    .await
 }
 
 pub async fn abandon(connection: &Connection, name: &str, flags: Flags) -> Result<()> {
@@ -39,20 +62,33 @@ pub async fn abandon(connection: &Connection, name: &str, flags: Flags) -> Resul
         .with_context(|| format!("the deletion of {name} waits for someone else's finalizer"))?;
     // Its status may change while the person is asked. No finalizer can be added to it any more.
     let patch = json!({"metadata": {"uid": resource.uid, "finalizers": others}});
-    let change = Change::resource(resource.group, name, "finish the deletion, and uninstall nothing more", patch);
+    let change = Change::resource(
+        resource.group,
+        name,
+        "finish the deletion, and uninstall nothing more",
+        patch,
+    );
     let has_packages = |member: &&Member| {
         member
             .said()
             .and_then(|report| report.resource(name, &resource.uid))
             .is_some_and(|said| !said.packages.is_empty())
     };
-    let nodes: Vec<&String> = cluster.members.iter().filter(has_packages).map(|member| &member.node.name).collect();
-    let mut proposal = Proposal { changes: vec![change], ..Proposal::default() };
+    let nodes: Vec<&String> = cluster
+        .members
+        .iter()
+        .filter(has_packages)
+        .map(|member| &member.node.name)
+        .collect();
+    let mut proposal = Proposal {
+        changes: vec![change],
+        ..Proposal::default()
+    };
     if !nodes.is_empty() {
         let nodes = text::list(&nodes, nodes.len());
-        proposal
-            .notes
-            .push(format!("its packages stay as they are on {nodes}, and a node that it holds down is given back"));
+        proposal.notes.push(format!(
+            "its packages stay as they are on {nodes}, and a node that it holds down is given back"
+        ));
     }
     proposal.ask_and_carry_out(connection, flags).await
 }
@@ -60,18 +96,34 @@ pub async fn abandon(connection: &Connection, name: &str, flags: Flags) -> Resul
 pub async fn reset(connection: &Connection, name: &str, flags: Flags) -> Result<()> {
     let definitions = Definitions::read(connection).await?;
     let all = definitions.catalog.resources.iter();
-    let users: Vec<&Resource> = all.filter(|resource| resource.spec.policy_name() == Some(name)).collect();
+    let users: Vec<&Resource> = all
+        .filter(|resource| resource.spec.policy_name() == Some(name))
+        .collect();
     let resources = match definitions.resource(name) {
         Err(_) if !users.is_empty() => users,
         resource => vec![resource?],
     };
-    ensure!(resources[0].spec.policy_name().is_some(), "{name} has no deploymentPolicy, and so no batches");
+    ensure!(
+        resources[0].spec.policy_name().is_some(),
+        "{name} has no deploymentPolicy, and so no batches"
+    );
     let changes = resources.into_iter().map(first_batch).collect();
     let notes = Vec::from_iter(definitions.warning.clone());
-    Proposal { changes, notes, ..Proposal::default() }.ask_and_carry_out(connection, flags).await
+    Proposal {
+        changes,
+        notes,
+        ..Proposal::default()
+    }
+    .ask_and_carry_out(connection, flags)
+    .await
 }
 
 pub(super) fn first_batch(resource: &Resource) -> Change {
     let patch = setting("annotations", "reset-batches", Some(&request_id()));
-    Change::resource(resource.group, &resource.name, "start again from the first batch", patch)
+    Change::resource(
+        resource.group,
+        &resource.name,
+        "start again from the first batch",
+        patch,
+    )
 }

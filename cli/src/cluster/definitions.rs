@@ -46,30 +46,63 @@ impl Definitions {
     pub async fn read(connection: &Connection) -> Result<Self> {
         async fn both_groups<K>(connection: &Connection) -> Result<BTreeMap<(Group, String), K>>
         where
-            K: kube::Resource<DynamicType = Group> + Clone + serde::de::DeserializeOwned + std::fmt::Debug,
+            K: kube::Resource<DynamicType = Group>
+                + Clone
+                + serde::de::DeserializeOwned
+                + std::fmt::Debug,
         {
             let lists = Group::ALL.map(|it| {
-                list_readable(Api::<Lenient<K>>::all_with(connection.client.clone(), &it), Default::default())
+                list_readable(
+                    Api::<Lenient<K>>::all_with(connection.client.clone(), &it),
+                    Default::default(),
+                )
             });
             let groups = Group::ALL.into_iter().zip(try_join_all(lists).await?);
-            Ok(groups.flat_map(|(group, all)| all.into_iter().map(move |it| ((group, it.name_any()), it))).collect())
+            Ok(groups
+                .flat_map(|(group, all)| {
+                    all.into_iter().map(move |it| ((group, it.name_any()), it))
+                })
+                .collect())
         }
         let (objects, policies, stored, (controller, leader)) = tokio::try_join!(
             both_groups::<NodeWright>(connection),
             both_groups(connection),
-            list(connection.at_home(), ListParams::default().labels(keys::RESOURCE_UID)),
-            async { Ok(tokio::join!(controller(connection), Leader::read(connection))) },
+            list(
+                connection.at_home(),
+                ListParams::default().labels(keys::RESOURCE_UID)
+            ),
+            async {
+                Ok(tokio::join!(
+                    controller(connection),
+                    Leader::read(connection)
+                ))
+            },
         )?;
-        let objects = objects.into_iter().map(|(key, object)| (key, Arc::new(object))).collect();
-        let mut definitions = Self { objects, policies, stored, ..Self::default() };
+        let objects = objects
+            .into_iter()
+            .map(|(key, object)| (key, Arc::new(object)))
+            .collect();
+        let mut definitions = Self {
+            objects,
+            policies,
+            stored,
+            ..Self::default()
+        };
         match controller.and_then(|deployment| Ok((settings(&deployment)?, deployment, leader?))) {
             Ok((settings, deployment, leader)) => {
-                let ready = deployment.status.and_then(|status| status.ready_replicas).unwrap_or(0) > 0;
+                let ready = deployment
+                    .status
+                    .and_then(|status| status.ready_replicas)
+                    .unwrap_or(0)
+                    > 0;
                 definitions.settings = settings;
-                definitions.warning = match leader.idleness(definitions.objects.values().map(Arc::as_ref)) {
-                    _ if !ready => Some("no controller is ready, so nothing moves until one is".into()),
-                    idleness => idleness,
-                };
+                definitions.warning =
+                    match leader.idleness(definitions.objects.values().map(Arc::as_ref)) {
+                        _ if !ready => {
+                            Some("no controller is ready, so nothing moves until one is".into())
+                        }
+                        idleness => idleness,
+                    };
             }
             Err(error) => definitions.warning = Some(page::explain(&error)),
         }
@@ -80,31 +113,44 @@ impl Definitions {
     /// Works the catalog out from the objects and policies, as the controller does.
     pub fn rebuild(&mut self) {
         self.catalog = Catalog::new(&self.objects, &self.policies);
-        let read = |it: &ControllerRevision| Some((it.name_any().into(), Revision::read(it).ok()?.into()));
+        let read =
+            |it: &ControllerRevision| Some((it.name_any().into(), Revision::read(it).ok()?.into()));
         self.revisions = self.stored.iter().filter_map(read).collect();
         for resource in &mut self.catalog.resources {
             let object = &self.objects[&(resource.group, resource.name.clone())];
             if let Some(revision) = resource.revise(&object.spec.packages, &self.stored) {
                 // Only the controller knows that it cannot store one.
                 let mut conditions = object.status.iter().flat_map(|status| &status.conditions);
-                let refusal = conditions
-                    .find(|it| it.type_ == NOT_STORED && it.observed_generation == object.metadata.generation);
+                let refusal = conditions.find(|it| {
+                    it.type_ == NOT_STORED && it.observed_generation == object.metadata.generation
+                });
                 if let Some(refusal) = refusal {
                     resource.problem = Some(Problem::NotStored(refusal.message.clone()));
                     continue;
                 }
                 resource.aim_at(&revision);
-                self.revisions.entry(revision.id(&resource.uid)).or_insert(revision.into());
+                self.revisions
+                    .entry(revision.id(&resource.uid))
+                    .or_insert(revision.into());
             }
         }
     }
 
     pub fn resource(&self, name: &str) -> Result<&Resource> {
         let resources = &self.catalog.resources;
-        resources.iter().find(|resource| resource.name == name).with_context(|| {
-            let names: Vec<&str> = resources.iter().map(|resource| resource.name.as_str()).collect();
-            format!("there is no NodeWright or Skyhook {name}{}", super::choices(&names))
-        })
+        resources
+            .iter()
+            .find(|resource| resource.name == name)
+            .with_context(|| {
+                let names: Vec<&str> = resources
+                    .iter()
+                    .map(|resource| resource.name.as_str())
+                    .collect();
+                format!(
+                    "there is no NodeWright or Skyhook {name}{}",
+                    super::choices(&names)
+                )
+            })
     }
 
     pub fn object(&self, resource: &Resource) -> &NodeWright {
@@ -112,34 +158,54 @@ impl Definitions {
     }
 
     pub fn warn(&self) {
-        self.warning.iter().for_each(|warning| page::complain("warning", warning));
+        self.warning
+            .iter()
+            .for_each(|warning| page::complain("warning", warning));
     }
 }
 
 pub async fn controller(connection: &Connection) -> Result<Deployment> {
-    let params = ListParams::default().labels(&format!("{PRODUCT},app.kubernetes.io/component=controller"));
-    list(connection.at_home(), params).await?.pop().with_context(|| {
-        format!(
-            "no controller is installed in namespace {}; if it is in another, say so with -n",
-            connection.namespace()
-        )
-    })
+    let params =
+        ListParams::default().labels(&format!("{PRODUCT},app.kubernetes.io/component=controller"));
+    list(connection.at_home(), params)
+        .await?
+        .pop()
+        .with_context(|| {
+            format!(
+                "no controller is installed in namespace {}; if it is in another, say so with -n",
+                connection.namespace()
+            )
+        })
 }
 
 pub fn container(deployment: &Deployment) -> Option<&Container> {
     let containers = &deployment.spec.as_ref()?.template.spec.as_ref()?.containers;
-    containers.iter().find(|container| container.name == "controller")
+    containers
+        .iter()
+        .find(|container| container.name == "controller")
 }
 
 /// The controller's settings, by its own parser, from its container's variables and not from ours.
 fn settings(deployment: &Deployment) -> Result<Settings> {
-    let variables = container(deployment).and_then(|it| it.env.as_deref()).unwrap_or_default();
+    let variables = container(deployment)
+        .and_then(|it| it.env.as_deref())
+        .unwrap_or_default();
     let parser = Settings::command();
     let flags = parser.get_arguments().filter_map(|flag| {
-        let variable = variables.iter().rfind(|it| flag.get_env() == Some(it.name.as_ref()))?;
-        Some(format!("--{}={}", flag.get_long()?, variable.value.as_ref()?))
+        let variable = variables
+            .iter()
+            .rfind(|it| flag.get_env() == Some(it.name.as_ref()))?;
+        Some(format!(
+            "--{}={}",
+            flag.get_long()?,
+            variable.value.as_ref()?
+        ))
     });
     let line: Vec<String> = ["controller".into()].into_iter().chain(flags).collect();
-    let matches = parser.mut_args(|flag| flag.env(None)).try_get_matches_from(line);
-    Ok(Settings::from_arg_matches(&matches.context("cannot read the controller's settings")?)?)
+    let matches = parser
+        .mut_args(|flag| flag.env(None))
+        .try_get_matches_from(line);
+    Ok(Settings::from_arg_matches(
+        &matches.context("cannot read the controller's settings")?,
+    )?)
 }

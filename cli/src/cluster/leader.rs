@@ -29,33 +29,58 @@ pub struct Leader {
 impl Leader {
     pub async fn read(connection: &Connection) -> Result<Self> {
         let leases = connection.at_home::<Lease>();
-        let request = Request::new(leases.resource_url()).get(LEADER_LEASE, &GetParams::default())?;
-        let (head, body) = connection.client.send(request.map(Into::into)).await?.into_parts();
-        let date = head.headers.get("date").and_then(|date| time::from_http(date.to_str().ok()?));
+        let request =
+            Request::new(leases.resource_url()).get(LEADER_LEASE, &GetParams::default())?;
+        let (head, body) = connection
+            .client
+            .send(request.map(Into::into))
+            .await?
+            .into_parts();
+        let date = head
+            .headers
+            .get("date")
+            .and_then(|date| time::from_http(date.to_str().ok()?));
         let lease = match head.status.as_u16() {
-            200 => {
-                Some(serde_json::from_slice(&body.collect_bytes().await?).context("cannot read the leader's Lease")?)
-            }
+            200 => Some(
+                serde_json::from_slice(&body.collect_bytes().await?)
+                    .context("cannot read the leader's Lease")?,
+            ),
             404 => None,
             _ => anyhow::bail!("cannot get the leader's Lease: {}", head.status),
         };
-        Ok(Self { lease, now: date.unwrap_or_else(Timestamp::now) })
+        Ok(Self {
+            lease,
+            now: date.unwrap_or_else(Timestamp::now),
+        })
     }
 
     /// Why nothing moves, if that is so.
-    pub fn idleness<'a>(&self, mut resources: impl Iterator<Item = &'a NodeWright>) -> Option<String> {
-        let held = self.lease.as_ref().and_then(|lease| Some((lease, lease.spec.as_ref()?.holder_identity.as_ref()?)));
-        let Some((lease, holder)) = held else { return Some("no controller is acting: none has been elected".into()) };
+    pub fn idleness<'a>(
+        &self,
+        mut resources: impl Iterator<Item = &'a NodeWright>,
+    ) -> Option<String> {
+        let held = self
+            .lease
+            .as_ref()
+            .and_then(|lease| Some((lease, lease.spec.as_ref()?.holder_identity.as_ref()?)));
+        let Some((lease, holder)) = held else {
+            return Some("no controller is acting: none has been elected".into());
+        };
         let renewed = last_write(&lease.metadata);
         if time::after(renewed, LONGEST_SILENCE) < self.now {
-            return Some(format!("no controller is acting: the leader, {holder}, was last heard from at {renewed:.0}"));
+            return Some(format!(
+                "no controller is acting: the leader, {holder}, was last heard from at {renewed:.0}"
+            ));
         }
         if let Some(why) = lease.annotations().get(keys::STANDING_BY) {
             return Some(format!("no controller is acting: {why}"));
         }
         let is_overdue = |object: &&NodeWright| {
             let edited = last_write_of(&object.metadata, |entry| entry.subresource.is_none());
-            let seen = object.status.as_ref().map(|status| status.observed_generation);
+            let seen = object
+                .status
+                .as_ref()
+                .map(|status| status.observed_generation);
             seen != object.metadata.generation
                 && object.metadata.deletion_timestamp.is_none()
                 && time::after(edited, LONGEST_DELAY) < self.now

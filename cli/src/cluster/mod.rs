@@ -56,13 +56,19 @@ pub struct Member {
 impl Member {
     /// Its report, if that is readable and of this Node object.
     pub fn said(&self) -> Option<&Report> {
-        self.report.as_ref()?.as_ref().ok().filter(|report| report.node_uid == self.node.uid)
+        self.report
+            .as_ref()?
+            .as_ref()
+            .ok()
+            .filter(|report| report.node_uid == self.node.uid)
     }
 
     /// Why a node that we hold down is not fit for workloads.
     pub fn danger(&self) -> Option<&'static str> {
         let cycle = self.node.ledger()?.cycle.as_ref()?;
-        let half_changed = self.said().is_some_and(|report| report.resources.values().any(|it| it.unsettled));
+        let half_changed = self
+            .said()
+            .is_some_and(|report| report.resources.values().any(|it| it.unsettled));
         match &cycle.permit {
             _ if cycle.phase == Phase::Terminating => Some("it is being retired"),
             _ if half_changed => Some("its host is half-changed"),
@@ -90,9 +96,13 @@ impl Messages {
             if name == SLOT_LEASE {
                 messages.slots = protocol::payload(lease).unwrap_or_default();
             } else if name.starts_with(GRANT_PREFIX) {
-                messages.grants.insert(name, (protocol::payload(lease).ok(), written));
+                messages
+                    .grants
+                    .insert(name, (protocol::payload(lease).ok(), written));
             } else {
-                messages.reports.insert(name, (protocol::payload(lease), written));
+                messages
+                    .reports
+                    .insert(name, (protocol::payload(lease), written));
             }
         }
         messages
@@ -102,49 +112,94 @@ impl Messages {
 impl Cluster {
     pub async fn read(connection: &Connection) -> Result<Self> {
         // The two large lists are tasks, so that they are parsed side by side.
-        let (nodes, leases) = (connection.all::<ViewedNode>(), connection.at_home::<Lenient<Lease>>());
+        let (nodes, leases) = (
+            connection.all::<ViewedNode>(),
+            connection.at_home::<Lenient<Lease>>(),
+        );
         let nodes = tokio::spawn(async {
-            anyhow::Ok(list(nodes, ListParams::default()).await?.into_iter().map(|node| node.view).collect())
+            anyhow::Ok(
+                list(nodes, ListParams::default())
+                    .await?
+                    .into_iter()
+                    .map(|node| node.view)
+                    .collect(),
+            )
         });
-        let messages =
-            tokio::spawn(async { anyhow::Ok(Messages::of(&list_readable(leases, ListParams::default()).await?)) });
+        let messages = tokio::spawn(async {
+            anyhow::Ok(Messages::of(
+                &list_readable(leases, ListParams::default()).await?,
+            ))
+        });
         let definitions = Definitions::read(connection).await?;
         Ok(Self::new(definitions, nodes.await??, messages.await??))
     }
 
     /// With only these nodes, which are also returned as they are stored.
-    pub async fn read_nodes(connection: &Connection, names: &[String]) -> Result<(Self, Vec<Node>)> {
+    pub async fn read_nodes(
+        connection: &Connection,
+        names: &[String],
+    ) -> Result<(Self, Vec<Node>)> {
         let names: std::collections::BTreeSet<&String> = names.iter().collect();
         let (nodes, leases) = (connection.all::<Node>(), connection.at_home::<Lease>());
-        let node =
-            async |name: &&String| nodes.get_opt(name).await?.with_context(|| format!("there is no node {name}"));
+        let node = async |name: &&String| {
+            nodes
+                .get_opt(name)
+                .await?
+                .with_context(|| format!("there is no node {name}"))
+        };
         let lease = async |name: String| leases.get_opt(&name).await.context("cannot read a Lease");
-        let lease_names = names.iter().flat_map(|name| [protocol::grant_name(name), protocol::report_name(name)]);
+        let lease_names = names
+            .iter()
+            .flat_map(|name| [protocol::grant_name(name), protocol::report_name(name)]);
         let (definitions, nodes, leases) = tokio::try_join!(
             Definitions::read(connection),
             try_join_all(names.iter().map(node)),
             try_join_all(lease_names.chain([SLOT_LEASE.into()]).map(lease)),
         )?;
         let views = nodes.iter().cloned().map(NodeView::from).collect();
-        Ok((Self::new(definitions, views, Messages::of(leases.iter().flatten())), nodes))
+        Ok((
+            Self::new(definitions, views, Messages::of(leases.iter().flatten())),
+            nodes,
+        ))
     }
 
     pub fn new(definitions: Definitions, mut nodes: Vec<NodeView>, mut messages: Messages) -> Self {
         nodes.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         let members = nodes.into_iter().map(|node| {
-            let (grant, granted) = messages.grants.remove(&protocol::grant_name(&node.name)).unzip();
-            let (report, heard) = messages.reports.remove(&protocol::report_name(&node.name)).unzip();
+            let (grant, granted) = messages
+                .grants
+                .remove(&protocol::grant_name(&node.name))
+                .unzip();
+            let (report, heard) = messages
+                .reports
+                .remove(&protocol::report_name(&node.name))
+                .unzip();
             let active_at = granted.max(heard).unwrap_or_default();
-            Member { node, grant: grant.flatten(), report, heard, active_at, pods: None }
+            Member {
+                node,
+                grant: grant.flatten(),
+                report,
+                heard,
+                active_at,
+                pods: None,
+            }
         });
         let members = members.collect();
-        Self { definitions, members, slots: messages.slots, now: Timestamp::now() }
+        Self {
+            definitions,
+            members,
+            slots: messages.slots,
+            now: Timestamp::now(),
+        }
     }
 
     /// Gives the members at these places their pods.
     pub async fn read_pods(&mut self, connection: &Connection, places: &[usize]) -> Result<()> {
         if !places.is_empty() {
-            let names: Vec<&str> = places.iter().map(|place| self.members[*place].node.name.as_str()).collect();
+            let names: Vec<&str> = places
+                .iter()
+                .map(|place| self.members[*place].node.name.as_str())
+                .collect();
             let mut pods = pods::on(connection, &names).await?;
             for place in places {
                 let member = &mut self.members[*place];
@@ -178,18 +233,38 @@ fn last_write(meta: &ObjectMeta) -> Timestamp {
 }
 
 fn last_write_of(meta: &ObjectMeta, counts: impl Fn(&ManagedFieldsEntry) -> bool) -> Timestamp {
-    let writes =
-        meta.managed_fields.iter().flatten().filter(|entry| counts(entry)).filter_map(|entry| entry.time.as_ref());
-    writes.chain(&meta.creation_timestamp).map(|at| time::from_api(at.0)).max().unwrap_or_default()
+    let writes = meta
+        .managed_fields
+        .iter()
+        .flatten()
+        .filter(|entry| counts(entry))
+        .filter_map(|entry| entry.time.as_ref());
+    writes
+        .chain(&meta.creation_timestamp)
+        .map(|at| time::from_api(at.0))
+        .max()
+        .unwrap_or_default()
 }
 
 /// The end of a complaint about a name that is not among these.
 pub fn choices(names: &[&str]) -> String {
-    if names.is_empty() { String::new() } else { format!("; choose from {}", text::list(names, names.len())) }
+    if names.is_empty() {
+        String::new()
+    } else {
+        format!("; choose from {}", text::list(names, names.len()))
+    }
 }
 
 /// The marks on a Node, whoever's they are. The taint that mirrors the cordon is none of its own.
 pub fn marks(node: &NodeView) -> impl Iterator<Item = Mark> {
-    let taints = node.taints().filter(|taint| taint.key != keys::UNSCHEDULABLE).cloned().map(Mark::Taint);
-    [Mark::Cordon].into_iter().chain(taints).chain(Mark::shields()).filter(|mark| node.has(mark))
+    let taints = node
+        .taints()
+        .filter(|taint| taint.key != keys::UNSCHEDULABLE)
+        .cloned()
+        .map(Mark::Taint);
+    [Mark::Cordon]
+        .into_iter()
+        .chain(taints)
+        .chain(Mark::shields())
+        .filter(|mark| node.has(mark))
 }

@@ -43,7 +43,11 @@ pub async fn run(connection: &Connection, logs: &Logs) -> Result<()> {
     let resource = logs.selection.owner(&cluster.definitions, &logs.package)?;
     let members = logs.selection.members(&cluster, Some(&[resource]))?;
     ensure!(!members.is_empty(), "{} selects no node", resource.name);
-    ensure!(members.len() <= MOST_NODES, "that is {} nodes; choose up to {MOST_NODES} with --node", members.len());
+    ensure!(
+        members.len() <= MOST_NODES,
+        "that is {} nodes; choose up to {MOST_NODES} with --node",
+        members.len()
+    );
     ensure!(
         !logs.stage.is_some_and(|it| it.is_interrupt()),
         "an interrupt runs no step of the package, and has no log"
@@ -51,8 +55,21 @@ pub async fn run(connection: &Connection, logs: &Logs) -> Result<()> {
 
     let readers = members.iter().map(|member| {
         let node = member.node.name.as_str();
-        let prefix = if members.len() > 1 { format!("[{node}] ") } else { String::new() };
-        Reader { connection, logs, resource: &resource.name, node, prefix, place: None, titled: None, trouble: None }
+        let prefix = if members.len() > 1 {
+            format!("[{node}] ")
+        } else {
+            String::new()
+        };
+        Reader {
+            connection,
+            logs,
+            resource: &resource.name,
+            node,
+            prefix,
+            place: None,
+            titled: None,
+            trouble: None,
+        }
     });
     if logs.follow {
         return try_join_all(readers.map(Reader::follow)).await.map(drop);
@@ -66,12 +83,19 @@ pub async fn run(connection: &Connection, logs: &Logs) -> Result<()> {
             }
             None if reader.titled.is_none() && logs.tail != Some(0) => page::complain(
                 "note",
-                format!("{} has no such log: no step has run yet, or the package writes no log files", reader.node),
+                format!(
+                    "{} has no such log: no step has run yet, or the package writes no log files",
+                    reader.node
+                ),
             ),
             None => {}
         }
     }
-    ensure!(unread == 0, "cannot read the logs of {}", page::count(unread, "node"));
+    ensure!(
+        unread == 0,
+        "cannot read the logs of {}",
+        page::count(unread, "node")
+    );
     Ok(())
 }
 
@@ -88,9 +112,13 @@ impl Reader<'_> {
 
     async fn agent(&self) -> Result<String> {
         let labels = format!("{PRODUCT},app.kubernetes.io/component=agent");
-        let params = ListParams::default().labels(&labels).fields(&format!("spec.nodeName={}", self.node));
+        let params = ListParams::default()
+            .labels(&labels)
+            .fields(&format!("spec.nodeName={}", self.node));
         let pods = list(self.connection.at_home::<Pod>(), params).await?;
-        let pod = pods.iter().find(|pod| pod.metadata.deletion_timestamp.is_none());
+        let pod = pods
+            .iter()
+            .find(|pod| pod.metadata.deletion_timestamp.is_none());
         Ok(pod.context("it has no agent pod")?.name_any())
     }
 
@@ -101,7 +129,11 @@ impl Reader<'_> {
             Err(error) => Some(page::explain(&error)),
         };
         match trouble {
-            Some(refusal) if ["forbidden", "unauthorized"].iter().any(|it| refusal.to_lowercase().contains(it)) => {
+            Some(refusal)
+                if ["forbidden", "unauthorized"]
+                    .iter()
+                    .any(|it| refusal.to_lowercase().contains(it)) =>
+            {
                 bail!("reading logs takes the right to exec in the agents' pods: {refusal}")
             }
             trouble => Ok(trouble),
@@ -110,7 +142,13 @@ impl Reader<'_> {
 
     async fn exec(&mut self, pod: &str) -> Result<Option<String>> {
         let mut kubectl = self.connection.kubectl();
-        kubectl.args(["exec", "--namespace", self.connection.namespace(), pod, "--container=agent"]);
+        kubectl.args([
+            "exec",
+            "--namespace",
+            self.connection.namespace(),
+            pod,
+            "--container=agent",
+        ]);
         // The reader follows until its input closes, which it does with this process.
         kubectl.args(self.logs.follow.then_some("--stdin")).args([
             "--",
@@ -120,18 +158,34 @@ impl Reader<'_> {
             &self.logs.package,
         ]);
         kubectl.args(self.logs.follow.then_some("--follow"));
-        kubectl.args(self.logs.stage.map(|stage| format!("--stage={}", stage.as_str())));
+        kubectl.args(
+            self.logs
+                .stage
+                .map(|stage| format!("--stage={}", stage.as_str())),
+        );
         match self.place {
-            Some((entry, offset)) => kubectl.args([format!("--entry={entry}"), format!("--offset={offset}")]),
+            Some((entry, offset)) => {
+                kubectl.args([format!("--entry={entry}"), format!("--offset={offset}")])
+            }
             None => kubectl.args(self.logs.tail.map(|lines| format!("--tail={lines}"))),
         };
-        kubectl.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        kubectl
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         let mut child = kubectl.spawn().context("cannot run kubectl")?;
-        let mut output = BufReader::new(child.stdout.take().ok_or_else(|| anyhow!("kubectl has no output"))?);
+        let mut output = BufReader::new(
+            child
+                .stdout
+                .take()
+                .ok_or_else(|| anyhow!("kubectl has no output"))?,
+        );
         let mut page = Page::default();
         loop {
             let (mut bytes, mut limited) = (Vec::new(), (&mut output).take(LINE_BYTES));
-            let Ok(read) = tokio::time::timeout(SILENCE, limited.read_until(b'\n', &mut bytes)).await else {
+            let Ok(read) =
+                tokio::time::timeout(SILENCE, limited.read_until(b'\n', &mut bytes)).await
+            else {
                 page.print()?;
                 return Ok(Some("its agent does not answer".into()));
             };
@@ -150,15 +204,20 @@ impl Reader<'_> {
             }
         }
         let ended = child.wait_with_output().await?;
-        Ok((!ended.status.success()).then(|| String::from_utf8_lossy(&ended.stderr).trim().to_owned()))
+        Ok((!ended.status.success())
+            .then(|| String::from_utf8_lossy(&ended.stderr).trim().to_owned()))
     }
 
     fn write(&mut self, Line { entry, end, text }: Line, page: &mut Page) {
         self.place = Some((entry.number, end));
         if self.titled.replace(entry.number) != Some(entry.number) {
-            let title = format!("==> {} {}, version {}, {:.0}", entry.stage, entry.step, entry.version, entry.started);
+            let title = format!(
+                "==> {} {}, version {}, {:.0}",
+                entry.stage, entry.step, entry.version, entry.started
+            );
             page.pieces(&[(DIM, &self.prefix), (DIM, &title)]);
         }
-        text.iter().for_each(|text| page.pieces(&[(DIM, &self.prefix), (PLAIN, text)]));
+        text.iter()
+            .for_each(|text| page.pieces(&[(DIM, &self.prefix), (PLAIN, text)]));
     }
 }

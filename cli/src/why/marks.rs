@@ -23,24 +23,36 @@ pub fn of(node: &NodeView, stored: &Node, settings: &Settings) -> Vec<Owned> {
     let without_claims = claims::apply(node, Wanted::default());
     let owned = |mark: Mark| {
         let claims = node.ledger().into_iter().flat_map(|ledger| &ledger.claims);
-        let reasons: Vec<String> =
-            claims.filter(|(_, marks)| marks.contains(&mark)).map(|(it, _)| reason(it)).collect();
+        let reasons: Vec<String> = claims
+            .filter(|(_, marks)| marks.contains(&mark))
+            .map(|(it, _)| reason(it))
+            .collect();
         let is_gate = matches!(&mark, Mark::Taint(taint) if settings.gates().contains(taint));
         let ours = !without_claims.has(&mark);
         let owner = match &mark {
-            _ if is_gate => "the gate: NodeWright removes it when every required resource is complete".into(),
+            _ if is_gate => {
+                "the gate: NodeWright removes it when every required resource is complete".into()
+            }
             _ if ours => format!("NodeWright, for {}", reasons.join(" and ")),
             Mark::Cordon if node.annotations.contains_key(keys::HAND_OFF) => {
                 "the hand-off: it waits for someone else to uncordon the node".into()
             }
-            Mark::Cordon if node.keeps_cordon() => "whoever annotated the node with keep-cordoned".into(),
+            Mark::Cordon if node.keeps_cordon() => {
+                "whoever annotated the node with keep-cordoned".into()
+            }
             _ => match manager(stored, &mark) {
-                Some(keys::MANAGER) => "set by NodeWright, and left for someone else to remove".into(),
+                Some(keys::MANAGER) => {
+                    "set by NodeWright, and left for someone else to remove".into()
+                }
                 Some(manager) => format!("someone else: {manager}"),
                 None => "someone else".into(),
             },
         };
-        Owned { mark: mark.to_string(), ours: ours || is_gate, owner }
+        Owned {
+            mark: mark.to_string(),
+            ours: ours || is_gate,
+            owner,
+        }
     };
     crate::cluster::marks(node).map(owned).collect()
 }
@@ -65,5 +77,13 @@ fn manager<'a>(node: &'a Node, mark: &Mark) -> Option<&'a str> {
         Mark::Taint(_) => return None,
     };
     let mut entries = node.managed_fields().iter();
-    entries.find(|entry| entry.fields_v1.as_ref().is_some_and(|it| it.0.pointer(&field).is_some()))?.manager.as_deref()
+    entries
+        .find(|entry| {
+            entry
+                .fields_v1
+                .as_ref()
+                .is_some_and(|it| it.0.pointer(&field).is_some())
+        })?
+        .manager
+        .as_deref()
 }

@@ -87,33 +87,81 @@ pub async fn run(connection: &Connection, name: &str, format: Format) -> Result<
     let (mut cluster, stored) = cluster?;
     let mut warnings = Vec::from_iter(cluster.definitions.warning.clone());
     // Someone who may not read these still gets the rest.
-    warnings.extend([pods.as_ref().err(), events.as_ref().err()].into_iter().flatten().map(page::explain));
-    cluster.members[0].pods = pods.ok().map(|mut pods| pods.remove(name).unwrap_or_default());
+    warnings.extend(
+        [pods.as_ref().err(), events.as_ref().err()]
+            .into_iter()
+            .flatten()
+            .map(page::explain),
+    );
+    cluster.members[0].pods = pods
+        .ok()
+        .map(|mut pods| pods.remove(name).unwrap_or_default());
     let assessment = Assessment::of(&mut cluster, connection).await;
 
     let member = &cluster.members[0];
     let stranded = !assessment.stranded.is_empty();
-    warnings.extend(assessment.stranded.keys().chain(&assessment.remarks).cloned());
-    let agent = member.pods.iter().flatten().find(|pod| pod.kind == Kind::OurAgent).map(|pod| pod.name.clone());
+    warnings.extend(
+        assessment
+            .stranded
+            .keys()
+            .chain(&assessment.remarks)
+            .cloned(),
+    );
+    let agent = member
+        .pods
+        .iter()
+        .flatten()
+        .find(|pod| pod.kind == Kind::OurAgent)
+        .map(|pod| pod.name.clone());
     let (mut resources, mut next) = (Vec::new(), Vec::new());
     let mut flagged = false;
     for resource in &cluster.definitions.catalog.resources {
-        let Some((standing, _)) = assessment.tally.nodes[&member.node.uid].standings.get(&resource.uid) else {
+        let Some((standing, _)) = assessment.tally.nodes[&member.node.uid]
+            .standings
+            .get(&resource.uid)
+        else {
             continue;
         };
-        let Verdict { state, reason, message } = standing.verdict.clone();
-        let flags = standing.flags.iter().filter(|(_, text)| !message.contains(*text));
-        let mut notes: Vec<String> = flags.map(|(flag, text)| format!("{flag:?}: {text}")).collect();
+        let Verdict {
+            state,
+            reason,
+            message,
+        } = standing.verdict.clone();
+        let flags = standing
+            .flags
+            .iter()
+            .filter(|(_, text)| !message.contains(*text));
+        let mut notes: Vec<String> = flags
+            .map(|(flag, text)| format!("{flag:?}: {text}"))
+            .collect();
         flagged |= !notes.is_empty();
-        let case = advice::Case { connection, cluster: &cluster, member, resource, agent: agent.as_deref() };
-        notes.extend((reason == "Queued").then(|| case.queue()).into_iter().flatten());
+        let case = advice::Case {
+            connection,
+            cluster: &cluster,
+            member,
+            resource,
+            agent: agent.as_deref(),
+        };
+        notes.extend(
+            (reason == "Queued")
+                .then(|| case.queue())
+                .into_iter()
+                .flatten(),
+        );
         next.extend(case.steps(standing));
-        let (since, packages) =
-            (cluster.since(member, resource, &standing.verdict), PackageRow::all(&cluster, member, resource));
+        let (since, packages) = (
+            cluster.since(member, resource, &standing.verdict),
+            PackageRow::all(&cluster, member, resource),
+        );
         let stored = cluster.definitions.object(resource).status.iter();
-        let mut conditions: BTreeMap<_, _> =
-            stored.flat_map(|status| crate::status::conditions(&status.conditions)).collect();
-        conditions.retain(|kind, _| !notes.iter().any(|note| note.starts_with(&format!("{kind}:"))));
+        let mut conditions: BTreeMap<_, _> = stored
+            .flat_map(|status| crate::status::conditions(&status.conditions))
+            .collect();
+        conditions.retain(|kind, _| {
+            !notes
+                .iter()
+                .any(|note| note.starts_with(&format!("{kind}:")))
+        });
         flagged |= resource.problem.is_some();
         resources.push(Lane {
             name: resource.name.clone(),
@@ -126,7 +174,10 @@ pub async fn run(connection: &Connection, name: &str, format: Format) -> Result<
             packages,
         });
     }
-    let steps = member.said().into_iter().flat_map(|report| report.running());
+    let steps = member
+        .said()
+        .into_iter()
+        .flat_map(|report| report.running());
     let running: Vec<Running> = steps
         .map(|(resource, key, _, step)| Running {
             resource: resource.into(),
@@ -140,9 +191,20 @@ pub async fn run(connection: &Connection, name: &str, format: Format) -> Result<
     let mut seen = std::collections::BTreeSet::new();
     next.retain(|step| seen.insert(step.command.clone()));
 
-    let troubled = stranded || flagged || !assessment.remarks.is_empty() || cluster.definitions.warning.is_some();
-    let exit = Exit::of(resources.iter().map(|lane| lane.status).chain(troubled.then_some(State::Blocked)));
-    let states = resources.iter().map(|lane| lane.status).chain(stranded.then_some(State::Blocked));
+    let troubled = stranded
+        || flagged
+        || !assessment.remarks.is_empty()
+        || cluster.definitions.warning.is_some();
+    let exit = Exit::of(
+        resources
+            .iter()
+            .map(|lane| lane.status)
+            .chain(troubled.then_some(State::Blocked)),
+    );
+    let states = resources
+        .iter()
+        .map(|lane| lane.status)
+        .chain(stranded.then_some(State::Blocked));
     let explanation = Explanation {
         node: name.into(),
         status: states.max().unwrap_or(State::Complete),
@@ -152,9 +214,15 @@ pub async fn run(connection: &Connection, name: &str, format: Format) -> Result<
         warnings,
         resources,
         running,
-        left_behind: cluster.left_behind(member).flat_map(|it| PackageRow::installed(member, it)).collect(),
+        left_behind: cluster
+            .left_behind(member)
+            .flat_map(|it| PackageRow::installed(member, it))
+            .collect(),
         marks: marks::of(&member.node, &stored[0], &cluster.definitions.settings),
-        reboots: member.said().map(|report| report.reboots.clone()).unwrap_or_default(),
+        reboots: member
+            .said()
+            .map(|report| report.reboots.clone())
+            .unwrap_or_default(),
         events: events.unwrap_or_default(),
         next,
     };
@@ -164,13 +232,32 @@ pub async fn run(connection: &Connection, name: &str, format: Format) -> Result<
 
 /// The last of our Events about the node, oldest first.
 async fn events(connection: &Connection, node: &str) -> Result<Vec<Happening>> {
-    let about = ListParams::default().fields(&format!("involvedObject.kind=Node,involvedObject.name={node}"));
-    let events = list(Api::<Event>::namespaced(connection.client.clone(), "default"), about).await?;
-    let ours =
-        events.into_iter().filter(|it| it.reporting_component.as_ref().is_some_and(|by| by.contains(keys::MANAGER)));
+    let about = ListParams::default().fields(&format!(
+        "involvedObject.kind=Node,involvedObject.name={node}"
+    ));
+    let events = list(
+        Api::<Event>::namespaced(connection.client.clone(), "default"),
+        about,
+    )
+    .await?;
+    let ours = events.into_iter().filter(|it| {
+        it.reporting_component
+            .as_ref()
+            .is_some_and(|by| by.contains(keys::MANAGER))
+    });
     let happenings = ours.filter_map(|event| {
-        let at = time::from_api(event.series.and_then(|series| series.last_observed_time).or(event.event_time)?.0);
-        Some(Happening { at, reason: event.reason?, message: event.message? })
+        let at = time::from_api(
+            event
+                .series
+                .and_then(|series| series.last_observed_time)
+                .or(event.event_time)?
+                .0,
+        );
+        Some(Happening {
+            at,
+            reason: event.reason?,
+            message: event.message?,
+        })
     });
     let mut happenings: Vec<Happening> = happenings.collect();
     happenings.sort_by_key(|happening| happening.at);
@@ -180,35 +267,75 @@ async fn events(connection: &Connection, node: &str) -> Result<Vec<Happening>> {
 impl Explanation {
     fn write(&self, page: &mut Page, now: Timestamp) {
         let ago = |at: Timestamp| format!("{} ago", page::age(at, now));
-        let heard = self.last_report.map_or("no agent has reported".into(), |at| format!("last report {}", ago(at)));
-        let health = format!("  ({}, {heard})", if self.ready { "Ready" } else { "not Ready" });
+        let heard = self
+            .last_report
+            .map_or("no agent has reported".into(), |at| {
+                format!("last report {}", ago(at))
+            });
+        let health = format!(
+            "  ({}, {heard})",
+            if self.ready { "Ready" } else { "not Ready" }
+        );
         page.pieces(&[
             (BOLD, &self.node),
             (PLAIN, "  "),
             (colour(self.status), self.status.as_str()),
             (PLAIN, &health),
         ]);
-        self.warnings.iter().for_each(|warning| page.put(0, WARNING, format!("Warning: {warning}")));
+        self.warnings
+            .iter()
+            .for_each(|warning| page.put(0, WARNING, format!("Warning: {warning}")));
         if self.resources.is_empty() {
             page.line("No resource selects this node.");
         }
         for lane in &self.resources {
-            let reason = if lane.status == State::Complete { String::new() } else { format!(", {}", lane.reason) };
-            let since = lane.since.map(|at| format!(", since {at:.0} ({})", ago(at))).unwrap_or_default();
+            let reason = if lane.status == State::Complete {
+                String::new()
+            } else {
+                format!(", {}", lane.reason)
+            };
+            let since = lane
+                .since
+                .map(|at| format!(", since {at:.0} ({})", ago(at)))
+                .unwrap_or_default();
             page.gap();
             let state = (colour(lane.status), lane.status.as_str());
-            page.pieces(&[(BOLD, &lane.name), (PLAIN, "  "), state, (PLAIN, &reason), (PLAIN, &since)]);
+            page.pieces(&[
+                (BOLD, &lane.name),
+                (PLAIN, "  "),
+                state,
+                (PLAIN, &reason),
+                (PLAIN, &since),
+            ]);
             for text in [&lane.message].into_iter().chain(&lane.notes) {
                 let mut lines = text.lines();
-                lines.next().into_iter().for_each(|line| page.put(2, PLAIN, line));
+                lines
+                    .next()
+                    .into_iter()
+                    .for_each(|line| page.put(2, PLAIN, line));
                 lines.for_each(|line| page.pieces(&[(DIM, "  | "), (PLAIN, line)]));
             }
             for (kind, message) in &lane.conditions {
-                page.put(2, WARNING, format!("Condition {kind}: {}", message.lines().next().unwrap_or_default()));
+                page.put(
+                    2,
+                    WARNING,
+                    format!(
+                        "Condition {kind}: {}",
+                        message.lines().next().unwrap_or_default()
+                    ),
+                );
             }
             let rows = lane.packages.iter().map(|it| {
-                let (state, stage) = (it.state.as_str().into(), it.stage.map_or("", |it| it.as_str()).into());
-                vec![format!("{} {}", it.package, it.version), state, stage, it.message.clone().unwrap_or_default()]
+                let (state, stage) = (
+                    it.state.as_str().into(),
+                    it.stage.map_or("", |it| it.as_str()).into(),
+                );
+                vec![
+                    format!("{} {}", it.package, it.version),
+                    state,
+                    stage,
+                    it.message.clone().unwrap_or_default(),
+                ]
             });
             page.table(4, rows);
         }
@@ -234,12 +361,33 @@ impl Explanation {
             ]
         };
         section("Left behind", self.left_behind.iter().map(left).collect());
-        section("Marks", self.marks.iter().map(|it| vec![it.mark.clone(), it.owner.clone()]).collect());
-        section("Reboots", self.reboots.iter().map(|it| vec![ago(it.at), it.reason.clone()]).collect());
+        section(
+            "Marks",
+            self.marks
+                .iter()
+                .map(|it| vec![it.mark.clone(), it.owner.clone()])
+                .collect(),
+        );
+        section(
+            "Reboots",
+            self.reboots
+                .iter()
+                .map(|it| vec![ago(it.at), it.reason.clone()])
+                .collect(),
+        );
         section(
             "Events",
-            self.events.iter().map(|it| vec![ago(it.at), it.reason.clone(), it.message.clone()]).collect(),
+            self.events
+                .iter()
+                .map(|it| vec![ago(it.at), it.reason.clone(), it.message.clone()])
+                .collect(),
         );
-        section("Next", self.next.iter().map(|it| vec![it.command.clone(), format!("# {}", it.purpose)]).collect());
+        section(
+            "Next",
+            self.next
+                .iter()
+                .map(|it| vec![it.command.clone(), format!("# {}", it.purpose)])
+                .collect(),
+        );
     }
 }

@@ -29,5 +29,10 @@ fn has_begun(batch: &Batch) -> bool {
 
 /// At most what giving out this slot adds.
 pub fn of_slot(slot: &Slot) -> usize {
-    protocol::to_payload(slot).len() + SLOT_OVERHEAD + slot.batch.as_ref().map_or(0, |name| name.len() + BATCH_OVERHEAD)
+    protocol::to_payload(slot).len()
+        + SLOT_OVERHEAD
+        + slot
+            .batch
+            .as_ref()
+            .map_or(0, |name| name.len() + BATCH_OVERHEAD)
 }

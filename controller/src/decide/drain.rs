@@ -37,7 +37,9 @@ pub(super) struct Pods<'a> {
 }
 
 fn config(resource: Option<&Resource>) -> &DrainConfig {
-    resource.map_or(&DrainConfig::DEFAULT, |resource| &resource.spec.drain_config)
+    resource.map_or(&DrainConfig::DEFAULT, |resource| {
+        &resource.spec.drain_config
+    })
 }
 
 fn names(pods: &[&PodView]) -> String {
@@ -45,27 +47,52 @@ fn names(pods: &[&PodView]) -> String {
 }
 
 pub(super) fn waits_for(protected: &[&PodView]) -> Verdict {
-    Verdict::new(State::Blocked, "ProtectedPods", format!("waits for protected pods to end: {}", names(protected)))
+    Verdict::new(
+        State::Blocked,
+        "ProtectedPods",
+        format!("waits for protected pods to end: {}", names(protected)),
+    )
 }
 
 impl<'a> Pass<'a> {
     /// `resource` is `None` for retirement, which respects the protections of every resource on the node.
     pub(super) fn sort_pods(&mut self, resource: Option<&Resource>) -> Option<Pods<'a>> {
-        let super::Facts { node, catalog, now, elsewhere, .. } = self.facts;
-        let speaks = |it: &&Resource| resource.map_or_else(|| it.selects(node), |resource| resource.uid == it.uid);
-        let selectors: Vec<&Selector> =
-            catalog.resources.iter().filter(speaks).map(|it| &it.spec.pod_non_interrupt_labels).collect();
+        let super::Facts {
+            node,
+            catalog,
+            now,
+            elsewhere,
+            ..
+        } = self.facts;
+        let speaks = |it: &&Resource| {
+            resource.map_or_else(|| it.selects(node), |resource| resource.uid == it.uid)
+        };
+        let selectors: Vec<&Selector> = catalog
+            .resources
+            .iter()
+            .filter(speaks)
+            .map(|it| &it.spec.pod_non_interrupt_labels)
+            .collect();
         let cycle = self.old.cycle.as_ref();
-        let isolation = cycle.map(|cycle| cycle.isolation).or(resource.map(|it| it.spec.isolation)).unwrap_or_default();
-        let mut pods = Pods { protected: Vec::new(), leaving: Vec::new() };
+        let isolation = cycle
+            .map(|cycle| cycle.isolation)
+            .or(resource.map(|it| it.spec.isolation))
+            .unwrap_or_default();
+        let mut pods = Pods {
+            protected: Vec::new(),
+            leaving: Vec::new(),
+        };
         for pod in self.facts.pods? {
             let leaves = match pod.kind {
                 Kind::OurAgent => continue,
                 // It tolerates our marks, so its replacement may land here again; that one stays.
                 Kind::OurController => {
-                    let old =
-                        |cycle: &Cycle| pod.created.as_second() < cycle.started.as_second() && cycle.permit.is_none();
-                    pods.leaving.extend((elsewhere && cycle.is_some_and(old)).then_some(pod));
+                    let old = |cycle: &Cycle| {
+                        pod.created.as_second() < cycle.started.as_second()
+                            && cycle.permit.is_none()
+                    };
+                    pods.leaving
+                        .extend((elsewhere && cycle.is_some_and(old)).then_some(pod));
                     continue;
                 }
                 Kind::Mirror => false,
@@ -73,7 +100,9 @@ impl<'a> Pass<'a> {
                 _ => !pod.tolerates_isolation(isolation),
             };
             if pod.is_protected(&selectors, now) {
-                pod.shielded_until.into_iter().for_each(|until| self.wake_at(until));
+                pod.shielded_until
+                    .into_iter()
+                    .for_each(|until| self.wake_at(until));
                 pods.protected.push(pod);
             } else if leaves {
                 pods.leaving.push(pod);
@@ -93,24 +122,45 @@ impl<'a> Pass<'a> {
             return cycle.exempt;
         }
         self.effects.needs_pods = true;
-        self.sort_pods(Some(resource)).is_some_and(|pods| pods.protected.is_empty() && pods.leaving.is_empty())
+        self.sort_pods(Some(resource))
+            .is_some_and(|pods| pods.protected.is_empty() && pods.leaving.is_empty())
     }
 
     /// Moves the cycle between its phases up to the point where a permit could be issued.
     pub(super) fn drain(&mut self, cycle: &mut Cycle, resource: Option<&Resource>) -> Drain {
-        let Some(Pods { protected, leaving }) = self.sort_pods(resource) else { return Drain::Waiting };
+        let Some(Pods { protected, leaving }) = self.sort_pods(resource) else {
+            return Drain::Waiting;
+        };
         let (now, config) = (self.facts.now, config(resource));
-        let notice = resource.and_then(|resource| resource.spec.notice).and_then(GoDuration::non_zero);
+        let notice = resource
+            .and_then(|resource| resource.spec.notice)
+            .and_then(GoDuration::non_zero);
         if let Some(notice) = notice.filter(|_| cycle.phase == Phase::Isolated) {
             let evict_at = time::after(cycle.started, notice);
-            let pods =
-                || protected.iter().chain(&leaving).filter(|pod| !pod.terminating && pod.kind != Kind::OurController);
+            let pods = || {
+                protected
+                    .iter()
+                    .chain(&leaving)
+                    .filter(|pod| !pod.terminating && pod.kind != Kind::OurController)
+            };
             let untold = pods().filter(|pod| !pod.told);
-            self.effects.pod_actions.extend(untold.map(|pod| ((*pod).clone(), PodAction::Tell(evict_at))));
+            self.effects
+                .pod_actions
+                .extend(untold.map(|pod| ((*pod).clone(), PodAction::Tell(evict_at))));
             // A pod that is signalled finds the time in its annotation.
-            let signals = pods().filter(|pod| pod.told).flat_map(|pod| pod.signals.clone()).collect();
-            self.notice = Some(Notice { ticket: cycle.ticket, signals }).filter(|notice| !notice.signals.is_empty());
-            if protected.is_empty() && pods().next().is_some() && !self.has_come(cycle.started, notice) {
+            let signals = pods()
+                .filter(|pod| pod.told)
+                .flat_map(|pod| pod.signals.clone())
+                .collect();
+            self.notice = Some(Notice {
+                ticket: cycle.ticket,
+                signals,
+            })
+            .filter(|notice| !notice.signals.is_empty());
+            if protected.is_empty()
+                && pods().next().is_some()
+                && !self.has_come(cycle.started, notice)
+            {
                 let message = format!("its pods have been told, and are evicted at {evict_at:.0}");
                 self.turn = Some(Verdict::new(State::InProgress, "Notice", message));
                 self.waits_for_pods = true;
@@ -119,7 +169,11 @@ impl<'a> Pass<'a> {
         }
         if !protected.is_empty() {
             // Long waits happen under the taint, where an admin's `kubectl cordon` still takes effect.
-            cycle.phase = if cycle.permit.is_none() { Phase::Isolated } else { Phase::Down };
+            cycle.phase = if cycle.permit.is_none() {
+                Phase::Isolated
+            } else {
+                Phase::Down
+            };
             self.turn = Some(waits_for(&protected));
             self.waits_for_pods = true;
             return Drain::Waiting;
@@ -147,8 +201,10 @@ impl<'a> Pass<'a> {
             }
             () => None,
         };
-        let mut blockers: Vec<String> =
-            leaving.iter().filter_map(|pod| Some(format!("{pod}: {}", forbidden(pod)?))).collect();
+        let mut blockers: Vec<String> = leaving
+            .iter()
+            .filter_map(|pod| Some(format!("{pod}: {}", forbidden(pod)?)))
+            .collect();
         // As with `kubectl drain`, no pod is evicted for a drain that cannot finish.
         let possible = blockers.is_empty();
         let mut evictions = Vec::new();
@@ -160,37 +216,67 @@ impl<'a> Pass<'a> {
                 }
             }
             let grace = config.grace_period.map(|grace| grace.0);
-            evictions.push(((*pod).clone(), PodAction::Evict { grace, by_deletion: config.disable_eviction }));
+            evictions.push((
+                (*pod).clone(),
+                PodAction::Evict {
+                    grace,
+                    by_deletion: config.disable_eviction,
+                },
+            ));
         }
         let what = if blockers.is_empty() {
             format!("waits for {}", names(&leaving))
         } else {
             text::list(&blockers, blockers.len())
         };
-        let timed_out =
-            config.timeout.and_then(GoDuration::non_zero).is_some_and(|timeout| self.has_come(since, timeout));
+        let timed_out = config
+            .timeout
+            .and_then(GoDuration::non_zero)
+            .is_some_and(|timeout| self.has_come(since, timeout));
         self.effects.pod_actions.extend(evictions);
         if blockers.is_empty() {
             self.turn = Some(Verdict::new(State::InProgress, "Draining", &what));
         } else {
             self.turn = Some(Verdict::new(State::Blocked, "DrainBlocked", &what));
-            resource.into_iter().for_each(|resource| self.flag(&resource.uid, Flag::DrainBlocked, what.clone()));
+            resource
+                .into_iter()
+                .for_each(|resource| self.flag(&resource.uid, Flag::DrainBlocked, what.clone()));
         }
-        if timed_out { Drain::TimedOut(text::head(&what, 512).to_owned()) } else { Drain::Waiting }
+        if timed_out {
+            Drain::TimedOut(text::head(&what, 512).to_owned())
+        } else {
+            Drain::Waiting
+        }
     }
 
     pub(super) fn drain_is_stuck(&mut self) -> bool {
-        let blocked = self.turn.as_ref().is_some_and(|verdict| verdict.state == State::Blocked);
-        let Some(Cycle { phase: Phase::Draining(since), .. }) = self.old.cycle else { return false };
+        let blocked = self
+            .turn
+            .as_ref()
+            .is_some_and(|verdict| verdict.state == State::Blocked);
+        let Some(Cycle {
+            phase: Phase::Draining(since),
+            ..
+        }) = self.old.cycle
+        else {
+            return false;
+        };
         blocked && self.has_come(since, STUCK_AFTER)
     }
 
     /// Whether pods that the Terminating taint evicts are still there.
     pub(super) fn wait_for_daemons(&mut self) -> bool {
-        let Some(pods) = self.facts.pods else { return true };
-        let leaves = |pod: &&PodView| pod.kind != Kind::Mirror && !pod.tolerates(&terminating_taint());
+        let Some(pods) = self.facts.pods else {
+            return true;
+        };
+        let leaves =
+            |pod: &&PodView| pod.kind != Kind::Mirror && !pod.tolerates(&terminating_taint());
         let leaving: Vec<&PodView> = pods.iter().filter(leaves).collect();
-        self.turn = Some(Verdict::new(State::InProgress, "Terminating", format!("waits for {}", names(&leaving))));
+        self.turn = Some(Verdict::new(
+            State::InProgress,
+            "Terminating",
+            format!("waits for {}", names(&leaving)),
+        ));
         self.effects.follow_pods |= !leaving.is_empty();
         !leaving.is_empty()
     }

@@ -96,7 +96,10 @@ pub struct Effects {
 pub enum PodAction {
     Tell(Timestamp),
     Untell,
-    Evict { grace: Option<Duration>, by_deletion: bool },
+    Evict {
+        grace: Option<Duration>,
+        by_deletion: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -110,15 +113,28 @@ pub struct Event {
 
 impl Event {
     pub fn normal(reason: &'static str, note: impl Into<String>) -> Self {
-        Self { warning: false, reason, note: note.into(), also_on: None }
+        Self {
+            warning: false,
+            reason,
+            note: note.into(),
+            also_on: None,
+        }
     }
 
     pub fn warning(reason: &'static str, note: impl Into<String>) -> Self {
-        Self { warning: true, reason, note: note.into(), also_on: None }
+        Self {
+            warning: true,
+            reason,
+            note: note.into(),
+            also_on: None,
+        }
     }
 
     pub fn failure(reason: &'static str, resource: &Resource, how: &str) -> Self {
-        Self { also_on: Some(resource.uid.clone()), ..Self::warning(reason, format!("{}: {how}", resource.name)) }
+        Self {
+            also_on: Some(resource.uid.clone()),
+            ..Self::warning(reason, format!("{}: {how}", resource.name))
+        }
     }
 }
 
@@ -152,20 +168,38 @@ pub fn decide(facts: Facts) -> Decision {
     let grant = facts.grant.filter(|grant| grant.node_uid == node.uid);
     let closed = old.closed.max(grant.map_or(0, |grant| grant.closed));
     // A Node whose ledger has been taken away gets none back just for this number, unless a slot waits to see it.
-    let recorded = if node.ledger.is_some() || facts.slots.slots.contains_key(&node.uid) { closed } else { 0 };
+    let recorded = if node.ledger.is_some() || facts.slots.slots.contains_key(&node.uid) {
+        closed
+    } else {
+        0
+    };
     let mut pass = Pass {
         facts,
         old,
         grant,
-        report: facts.report.and_then(Result::ok).filter(|it| it.node_uid == node.uid && it.boot_id == node.boot_id),
-        slot: facts.slots.slots.get(&node.uid).filter(|slot| slot.ticket > closed),
+        report: facts
+            .report
+            .and_then(Result::ok)
+            .filter(|it| it.node_uid == node.uid && it.boot_id == node.boot_id),
+        slot: facts
+            .slots
+            .slots
+            .get(&node.uid)
+            .filter(|slot| slot.ticket > closed),
         closed,
         wanted: Wanted {
-            ledger: Ledger { claims: BTreeMap::new(), closed: recorded, ..old.clone() },
+            ledger: Ledger {
+                claims: BTreeMap::new(),
+                closed: recorded,
+                ..old.clone()
+            },
             ..Wanted::default()
         },
         effects: Effects::default(),
-        seat: Seat { name: node.name.clone(), ..Seat::default() },
+        seat: Seat {
+            name: node.name.clone(),
+            ..Seat::default()
+        },
         notice: None,
         roll_call: None,
         waits_for_pods: false,
@@ -184,20 +218,49 @@ pub fn decide(facts: Facts) -> Decision {
     let standings = pass.standings(&lanes);
     let (grant, values) = pass.grant(&lanes);
 
-    let Pass { mut wanted, mut effects, seat, .. } = pass;
-    let states = lanes.iter().map(|lane| (lane.resource, standings[&lane.resource.uid].verdict.state));
-    wanted.labels.extend(states.clone().map(|(it, state)| (keys::status_label(&it.name), state.as_str().to_owned())));
-    wanted.labels.extend(states.map(|(_, state)| state).max().map(|it| (keys::STATUS.into(), it.as_str().to_owned())));
+    let Pass {
+        mut wanted,
+        mut effects,
+        seat,
+        ..
+    } = pass;
+    let states = lanes
+        .iter()
+        .map(|lane| (lane.resource, standings[&lane.resource.uid].verdict.state));
+    wanted.labels.extend(
+        states
+            .clone()
+            .map(|(it, state)| (keys::status_label(&it.name), state.as_str().to_owned())),
+    );
+    wanted.labels.extend(
+        states
+            .map(|(_, state)| state)
+            .max()
+            .map(|it| (keys::STATUS.into(), it.as_str().to_owned())),
+    );
     let next = claims::apply(node, wanted);
-    let gated = |node: &NodeView| node.taints().any(|taint| facts.settings.gates().contains(taint));
+    let gated = |node: &NodeView| {
+        node.taints()
+            .any(|taint| facts.settings.gates().contains(taint))
+    };
     effects.needs_fresh_catalog |= gated(node) && !gated(&next);
-    Decision { node: next, grant, values, standings, seat, effects }
+    Decision {
+        node: next,
+        grant,
+        values,
+        standings,
+        seat,
+        effects,
+    }
 }
 
 impl<'a> Pass<'a> {
     /// The report, if it is for this Node object, from whichever boot.
     fn last_report(&self) -> Option<&'a Report> {
-        self.facts.report?.ok().filter(|report| report.node_uid == self.facts.node.uid)
+        self.facts
+            .report?
+            .ok()
+            .filter(|report| report.node_uid == self.facts.node.uid)
     }
 
     fn wake_at(&mut self, at: Timestamp) {
@@ -219,42 +282,97 @@ impl<'a> Pass<'a> {
     }
 
     fn claim(&mut self, claim: Claim, marks: impl IntoIterator<Item = Mark>) {
-        self.wanted.ledger.claims.insert(claim, marks.into_iter().collect());
+        self.wanted
+            .ledger
+            .claims
+            .insert(claim, marks.into_iter().collect());
     }
 
     fn flag(&mut self, resource: &ResourceUid, flag: Flag, text: String) {
         let flags = self.flags.entry(resource.clone()).or_default();
-        flags.entry(flag).and_modify(|earlier| *earlier += &format!("; {text}")).or_insert(text);
+        flags
+            .entry(flag)
+            .and_modify(|earlier| *earlier += &format!("; {text}"))
+            .or_insert(text);
     }
 
     /// A tool that finds the node cordoned cannot cordon it again, so our cordon stays until its marker has gone.
     fn share_cordon(&mut self) {
-        let cordons = |ledger: &Ledger| ledger.claims.values().any(|marks| marks.contains(&Mark::Cordon));
+        let cordons = |ledger: &Ledger| {
+            ledger
+                .claims
+                .values()
+                .any(|marks| marks.contains(&Mark::Cordon))
+        };
         let node = self.facts.node;
-        if node.cordoned && node.keep_down_marker().is_some() && cordons(self.old) && !cordons(&self.wanted.ledger) {
+        if node.cordoned
+            && node.keep_down_marker().is_some()
+            && cordons(self.old)
+            && !cordons(&self.wanted.ledger)
+        {
             self.claim(Claim::Shared, [Mark::Cordon]);
         }
     }
 
     /// The values to seal. A node's word gets it only those that it has, or that a resource which selects it names.
     fn values(&self, lanes: &[Lane]) -> BTreeSet<ValueRef> {
-        let sealed = || self.grant.iter().flat_map(|grant| grant.sealed.values.keys());
-        let asked = || self.report.iter().flat_map(|report| report.resources.values()).flat_map(|said| &said.values);
-        let mut values: BTreeSet<ValueRef> = sealed().filter(|value| asked().any(|it| it == *value)).cloned().collect();
-        for lane in lanes.iter().filter(|lane| lane.resource.selects(self.facts.node)) {
+        let sealed = || {
+            self.grant
+                .iter()
+                .flat_map(|grant| grant.sealed.values.keys())
+        };
+        let asked = || {
+            self.report
+                .iter()
+                .flat_map(|report| report.resources.values())
+                .flat_map(|said| &said.values)
+        };
+        let mut values: BTreeSet<ValueRef> = sealed()
+            .filter(|value| asked().any(|it| it == *value))
+            .cloned()
+            .collect();
+        for lane in lanes
+            .iter()
+            .filter(|lane| lane.resource.selects(self.facts.node))
+        {
             let revisions = &lane.resource.revisions;
-            let granted = lane.assignment.as_ref().and_then(|it| revisions.get(&it.goal.revision));
-            values.extend(granted.into_iter().flat_map(|revision| &revision.values).cloned());
-            let is_named = |value: &&ValueRef| revisions.values().any(|revision| revision.values.contains(value));
-            values.extend(lane.said.into_iter().flat_map(|said| &said.values).filter(is_named).cloned());
+            let granted = lane
+                .assignment
+                .as_ref()
+                .and_then(|it| revisions.get(&it.goal.revision));
+            values.extend(
+                granted
+                    .into_iter()
+                    .flat_map(|revision| &revision.values)
+                    .cloned(),
+            );
+            let is_named = |value: &&ValueRef| {
+                revisions
+                    .values()
+                    .any(|revision| revision.values.contains(value))
+            };
+            values.extend(
+                lane.said
+                    .into_iter()
+                    .flat_map(|said| &said.values)
+                    .filter(is_named)
+                    .cloned(),
+            );
         }
         if lanes.iter().any(|lane| lane.assignment.is_some()) {
-            let pull_secrets = self.facts.settings.image_pull_secret.iter().filter(|name| !name.is_empty());
+            let pull_secrets = self
+                .facts
+                .settings
+                .image_pull_secret
+                .iter()
+                .filter(|name| !name.is_empty());
             values.extend(pull_secrets.map(|name| ValueRef::pull_secret(name)));
         }
         // The report may not yet speak of a stage that has begun.
         if self.report.is_none_or(Report::is_working)
-            || lanes.iter().any(|lane| lane.assignment.is_some() && !lane.is_idle())
+            || lanes
+                .iter()
+                .any(|lane| lane.assignment.is_some() && !lane.is_idle())
         {
             values.extend(sealed().cloned());
         }
@@ -262,57 +380,121 @@ impl<'a> Pass<'a> {
     }
 
     fn grant(&mut self, lanes: &[Lane]) -> (Option<Grant>, BTreeSet<ValueRef>) {
-        let Facts { node, catalog, settings, .. } = self.facts;
+        let Facts {
+            node,
+            catalog,
+            settings,
+            ..
+        } = self.facts;
         let values = self.values(lanes);
-        let assignments: Vec<_> = lanes.iter().filter_map(|lane| lane.assignment.clone()).collect();
-        let running = self.report.iter().flat_map(|report| report.running()).map(|(.., step)| &step.run);
-        let cancel = running.filter(|run| node.cancelled_runs().contains(run.as_str())).cloned().collect();
+        let assignments: Vec<_> = lanes
+            .iter()
+            .filter_map(|lane| lane.assignment.clone())
+            .collect();
+        let running = self
+            .report
+            .iter()
+            .flat_map(|report| report.running())
+            .map(|(.., step)| &step.run);
+        let cancel = running
+            .filter(|run| node.cancelled_runs().contains(run.as_str()))
+            .cloned()
+            .collect();
         // Someone has deleted the grant or put an old one back, if the agent has had a later one.
         let newer = self.last_report().and_then(|report| report.newer_grant);
 
         let known = |uid: &&ResourceUid| {
-            catalog.versions.contains_key(*uid) || catalog.resources.iter().any(|it| it.succeeds.as_ref() == Some(uid))
+            catalog.versions.contains_key(*uid)
+                || catalog
+                    .resources
+                    .iter()
+                    .any(|it| it.succeeds.as_ref() == Some(uid))
         };
-        let recorded = self.report.iter().flat_map(|report| report.resources.values().map(|it| &it.uid));
-        let gone: BTreeSet<ResourceUid> =
-            recorded.filter(|uid| !known(uid) && uid.as_str().len() <= 64).take(64).cloned().collect();
+        let recorded = self
+            .report
+            .iter()
+            .flat_map(|report| report.resources.values().map(|it| &it.uid));
+        let gone: BTreeSet<ResourceUid> = recorded
+            .filter(|uid| !known(uid) && uid.as_str().len() <= 64)
+            .take(64)
+            .cloned()
+            .collect();
         // Emptying the list once the agent has acted on it would cost a write and gain nothing.
-        let earlier = self.grant.map(|grant| &grant.forget).filter(|earlier| gone.is_subset(earlier));
+        let earlier = self
+            .grant
+            .map(|grant| &grant.forget)
+            .filter(|earlier| gone.is_subset(earlier));
         self.effects.needs_fresh_catalog |= earlier.is_none() && !gone.is_empty();
-        let dropped = |it: &nodewright_api::protocol::Assignment| !catalog.versions.contains_key(&it.uid);
-        self.effects.needs_fresh_catalog |= self.grant.is_some_and(|grant| grant.assignments.iter().any(dropped));
+        let dropped =
+            |it: &nodewright_api::protocol::Assignment| !catalog.versions.contains_key(&it.uid);
+        self.effects.needs_fresh_catalog |= self
+            .grant
+            .is_some_and(|grant| grant.assignments.iter().any(dropped));
 
         let grant = Grant {
             node_uid: node.uid.clone(),
-            sequence: self.grant.map(|grant| grant.sequence).max(newer).unwrap_or(0),
+            sequence: self
+                .grant
+                .map(|grant| grant.sequence)
+                .max(newer)
+                .unwrap_or(0),
             assignments,
             roll_call: self.roll_call,
             cancel,
             forget: earlier.cloned().unwrap_or(gone),
             closed: self.closed,
-            permit: self.old.cycle.as_ref().and_then(|cycle| cycle.permit.clone()),
+            permit: self
+                .old
+                .cycle
+                .as_ref()
+                .and_then(|cycle| cycle.permit.clone()),
             notice: self.notice.take(),
             sealed: Default::default(),
             reapply_on_reboot: settings.reapply_on_reboot,
-            unheard: self.facts.report.is_none_or(|report| matches!(report, Err(Unreadable::Corrupt(_)))),
+            unheard: self
+                .facts
+                .report
+                .is_none_or(|report| matches!(report, Err(Unreadable::Corrupt(_)))),
         };
-        let has_content = !grant.assignments.is_empty() || !grant.forget.is_empty() || grant.closed > 0;
+        let has_content =
+            !grant.assignments.is_empty() || !grant.forget.is_empty() || grant.closed > 0;
         // An agent that outlives its Node learns of the next one only from a grant, and gets no slot until it reports.
         let awaited = self.report.is_none() && lanes.iter().any(|lane| !lane.is_done());
-        let needed = has_content || awaited || self.old.cycle.is_some() || self.facts.grant.is_some();
+        let needed =
+            has_content || awaited || self.old.cycle.is_some() || self.facts.grant.is_some();
         (needed.then_some(grant), values)
     }
 
     /// With a ledger that cannot be read, nothing says which marks are ours.
     fn stand_back(self, error: &Unreadable) -> Decision {
         let node = self.facts.node;
-        let verdict = Verdict::new(State::Blocked, "ClaimsUnreadable", format!("annotation {}: {error}", keys::CLAIMS));
-        let standings = self.facts.catalog.resources.iter().filter(|resource| resource.selects(node)).map(|resource| {
-            let standing =
-                Standing { verdict: verdict.clone(), flags: BTreeMap::new(), matches: resource.matches(node) };
-            (resource.uid.clone(), standing)
-        });
+        let verdict = Verdict::new(
+            State::Blocked,
+            "ClaimsUnreadable",
+            format!("annotation {}: {error}", keys::CLAIMS),
+        );
+        let standings = self
+            .facts
+            .catalog
+            .resources
+            .iter()
+            .filter(|resource| resource.selects(node))
+            .map(|resource| {
+                let standing = Standing {
+                    verdict: verdict.clone(),
+                    flags: BTreeMap::new(),
+                    matches: resource.matches(node),
+                };
+                (resource.uid.clone(), standing)
+            });
         let (values, standings) = (BTreeSet::new(), standings.collect());
-        Decision { node: node.clone(), grant: None, values, standings, seat: self.seat, effects: self.effects }
+        Decision {
+            node: node.clone(),
+            grant: None,
+            values,
+            standings,
+            seat: self.seat,
+            effects: self.effects,
+        }
     }
 }

@@ -28,7 +28,11 @@ enum Symptom {
 }
 
 fn rules(resource: &Resource) -> impl Iterator<Item = (String, &Rule)> {
-    let rules = resource.spec.quarantine.iter().flat_map(|quarantine| &quarantine.rules);
+    let rules = resource
+        .spec
+        .quarantine
+        .iter()
+        .flat_map(|quarantine| &quarantine.rules);
     rules
         .filter(|_| !resource.disabled && !resource.deleting)
         .map(|rule| (format!("{}/{}", resource.name, rule.name), rule))
@@ -37,19 +41,34 @@ fn rules(resource: &Resource) -> impl Iterator<Item = (String, &Rule)> {
 impl Pass<'_> {
     pub(super) fn quarantine(&mut self) {
         self.wanted.ledger.faults.clear();
-        for resource in self.facts.catalog.resources.iter().filter(|resource| resource.selects(self.facts.node)) {
+        for resource in self
+            .facts
+            .catalog
+            .resources
+            .iter()
+            .filter(|resource| resource.selects(self.facts.node))
+        {
             if resource.is_unreadable() && !resource.deleting {
                 self.keep_quarantines(resource);
                 continue;
             }
             for (id, rule) in rules(resource) {
-                let Some(fault) = self.follow(resource, rule, &id) else { continue };
+                let Some(fault) = self.follow(resource, rule, &id) else {
+                    continue;
+                };
                 match &fault {
                     Fault::Quarantined { .. } => {
                         let taints = rule.taints.iter().cloned().map(Mark::Taint);
-                        self.claim(Claim::Quarantine(id.clone()), taints.chain(rule.cordon.then_some(Mark::Cordon)));
+                        self.claim(
+                            Claim::Quarantine(id.clone()),
+                            taints.chain(rule.cordon.then_some(Mark::Cordon)),
+                        );
                         self.seat.faults.insert(resource.uid.clone(), true);
-                        self.flag(&resource.uid, Flag::Quarantined, format!("rule {}", rule.name));
+                        self.flag(
+                            &resource.uid,
+                            Flag::Quarantined,
+                            format!("rule {}", rule.name),
+                        );
                     }
                     Fault::Cancelled { left, .. } => {
                         let left = if left.is_empty() {
@@ -57,7 +76,11 @@ impl Pass<'_> {
                         } else {
                             text::list(left.iter().map(Mark::to_string), left.len())
                         };
-                        self.flag(&resource.uid, Flag::QuarantineCancelled, format!("rule {} left {left}", rule.name));
+                        self.flag(
+                            &resource.uid,
+                            Flag::QuarantineCancelled,
+                            format!("rule {} left {left}", rule.name),
+                        );
                     }
                     Fault::Recovered { .. } => {}
                 }
@@ -65,13 +88,19 @@ impl Pass<'_> {
             }
         }
         // A stale catalog must not lift a quarantine whose rule it has not seen.
-        self.effects.needs_fresh_catalog |=
-            self.old.faults.keys().any(|id| !self.wanted.ledger.faults.contains_key(id));
+        self.effects.needs_fresh_catalog |= self
+            .old
+            .faults
+            .keys()
+            .any(|id| !self.wanted.ledger.faults.contains_key(id));
     }
 
     /// Rules that cannot be read have not been taken away.
     fn keep_quarantines(&mut self, resource: &Resource) {
-        let is_its = |id: &String| id.split_once('/').is_some_and(|(name, _)| name == resource.name);
+        let is_its = |id: &String| {
+            id.split_once('/')
+                .is_some_and(|(name, _)| name == resource.name)
+        };
         for (id, fault) in self.old.faults.iter().filter(|(id, _)| is_its(id)) {
             self.wanted.ledger.faults.insert(id.clone(), fault.clone());
             let claim = Claim::Quarantine(id.clone());
@@ -83,42 +112,77 @@ impl Pass<'_> {
 
     fn symptom(&self, resource: &Resource, rule: &Rule) -> Symptom {
         if let Some(trigger) = &rule.node_condition {
-            let condition =
-                self.facts.node.conditions.get(&trigger.kind).filter(|(status, _)| *status == trigger.status);
+            let condition = self
+                .facts
+                .node
+                .conditions
+                .get(&trigger.kind)
+                .filter(|(status, _)| *status == trigger.status);
             return condition.map_or(Symptom::Clear, |(_, since)| Symptom::Since(*since));
         }
-        let said = self.report.and_then(|report| report.resource(&resource.name, &resource.uid));
-        let Some(said) = said else { return Symptom::Unknown };
-        let drift = rule.package.as_ref().and_then(|key| said.packages.get(key)?.drift.as_ref());
+        let said = self
+            .report
+            .and_then(|report| report.resource(&resource.name, &resource.uid));
+        let Some(said) = said else {
+            return Symptom::Unknown;
+        };
+        let drift = rule
+            .package
+            .as_ref()
+            .and_then(|key| said.packages.get(key)?.drift.as_ref());
         drift.map_or(Symptom::Clear, |drift| Symptom::Since(drift.since))
     }
 
     /// The rule's next state on this node.
     fn follow(&mut self, resource: &Resource, rule: &Rule, id: &str) -> Option<Fault> {
-        let (node, now, symptom) = (self.facts.node, self.facts.now, self.symptom(resource, rule));
+        let (node, now, symptom) = (
+            self.facts.node,
+            self.facts.now,
+            self.symptom(resource, rule),
+        );
         let claim = Claim::Quarantine(id.to_owned());
-        let present =
-            |marks: &BTreeSet<Mark>| -> BTreeSet<Mark> { marks.iter().filter(|it| node.has(it)).cloned().collect() };
+        let present = |marks: &BTreeSet<Mark>| -> BTreeSet<Mark> {
+            marks.iter().filter(|it| node.has(it)).cloned().collect()
+        };
         let (idle, strikes) = match self.old.faults.get(id).cloned() {
             Some(Fault::Quarantined { .. }) if node.has_lost(&claim) => {
                 let left = present(&self.old.claims[&claim]);
                 self.wanted.hand_over.extend(left.iter().cloned());
-                let note = format!("someone removed a mark of {id}; its other marks stay, and its remedy is off");
-                self.effects.events.push(Event::warning("QuarantineCancelled", note));
-                return Some(Fault::Cancelled { left, cleared: false });
+                let note = format!(
+                    "someone removed a mark of {id}; its other marks stay, and its remedy is off"
+                );
+                self.effects
+                    .events
+                    .push(Event::warning("QuarantineCancelled", note));
+                return Some(Fault::Cancelled {
+                    left,
+                    cleared: false,
+                });
             }
-            Some(Fault::Quarantined { since, strikes, cleared }) => {
+            Some(Fault::Quarantined {
+                since,
+                strikes,
+                cleared,
+            }) => {
                 let cleared = match symptom {
                     Symptom::Since(_) => None,
                     Symptom::Clear => cleared.or(Some(now)),
                     Symptom::Unknown => cleared,
                 };
-                let damping =
-                    strikes.checked_sub(1).map_or(Duration::ZERO, |n| time::backoff(FLAP_DAMPING, n, FLAP_MEMORY));
+                let damping = strikes.checked_sub(1).map_or(Duration::ZERO, |n| {
+                    time::backoff(FLAP_DAMPING, n, FLAP_MEMORY)
+                });
                 if !cleared.is_some_and(|at| self.has_come(at, damping)) {
-                    return Some(Fault::Quarantined { since, strikes, cleared });
+                    return Some(Fault::Quarantined {
+                        since,
+                        strikes,
+                        cleared,
+                    });
                 }
-                self.effects.events.push(Event::normal("Recovered", format!("the fault of {id} has cleared")));
+                self.effects.events.push(Event::normal(
+                    "Recovered",
+                    format!("the fault of {id} has cleared"),
+                ));
                 return Some(Fault::Recovered { at: now, strikes });
             }
             Some(Fault::Cancelled { left, cleared }) => {
@@ -126,9 +190,14 @@ impl Pass<'_> {
                 if !cleared {
                     return Some(Fault::Cancelled { left, cleared });
                 }
-                ((!left.is_empty()).then_some(Fault::Cancelled { left, cleared }), 0)
+                (
+                    (!left.is_empty()).then_some(Fault::Cancelled { left, cleared }),
+                    0,
+                )
             }
-            Some(recovered @ Fault::Recovered { at, strikes }) if !self.has_come(at, FLAP_MEMORY) => {
+            Some(recovered @ Fault::Recovered { at, strikes })
+                if !self.has_come(at, FLAP_MEMORY) =>
+            {
                 (Some(recovered), strikes.saturating_add(1))
             }
             _ => (None, 0),
@@ -139,20 +208,40 @@ impl Pass<'_> {
         if !held || node.is_ignored() || resource.paused {
             return idle;
         }
-        self.seat.faults.entry(resource.uid.clone()).or_insert(false);
-        if !self.facts.slots.rollouts.get(&resource.uid).is_some_and(|rollout| rollout.quarantined.contains(&node.uid))
+        self.seat
+            .faults
+            .entry(resource.uid.clone())
+            .or_insert(false);
+        if !self
+            .facts
+            .slots
+            .rollouts
+            .get(&resource.uid)
+            .is_some_and(|rollout| rollout.quarantined.contains(&node.uid))
         {
-            self.flag(&resource.uid, Flag::QuarantineLimitReached, format!("rule {}", rule.name));
+            self.flag(
+                &resource.uid,
+                Flag::QuarantineLimitReached,
+                format!("rule {}", rule.name),
+            );
             return idle;
         }
-        self.effects.events.push(Event::warning("Quarantined", format!("by rule {id}")));
-        Some(Fault::Quarantined { since: now, strikes, cleared: None })
+        self.effects
+            .events
+            .push(Event::warning("Quarantined", format!("by rule {id}")));
+        Some(Fault::Quarantined {
+            since: now,
+            strikes,
+            cleared: None,
+        })
     }
 
     /// The interrupts that the resource's standing quarantines call for. Each quarantine has an ID of its own.
     pub(super) fn remedies(&self, resource: &Resource) -> BTreeMap<String, Interrupt> {
         let remedy = |(id, rule): (String, &Rule)| match self.wanted.ledger.faults.get(&id)? {
-            Fault::Quarantined { since, .. } => Some((format!("{}@{since}", rule.name), rule.interrupt.clone()?)),
+            Fault::Quarantined { since, .. } => {
+                Some((format!("{}@{since}", rule.name), rule.interrupt.clone()?))
+            }
             _ => None,
         };
         rules(resource).filter_map(remedy).collect()

@@ -49,8 +49,12 @@ pub fn of_standby() -> Registry {
 
 pub fn of_leader<'a>(fleet: &Fleet, members: impl Iterator<Item = Member<'a>>) -> Registry {
     let is_own = |member: &Member, report: &Report| report.node_uid == member.node.uid;
-    let members: Vec<Member> =
-        members.map(|it| Member { report: it.report.filter(|(report, _)| is_own(&it, report)), ..it }).collect();
+    let members: Vec<Member> = members
+        .map(|it| Member {
+            report: it.report.filter(|(report, _)| is_own(&it, report)),
+            ..it
+        })
+        .collect();
     let mut registry = of_replica(true);
     resources::measure(&mut registry, fleet);
     packages::measure(&mut registry, fleet, &members);
@@ -67,7 +71,12 @@ pub fn encode(registry: &Registry) -> String {
 
 fn of_replica(leads: bool) -> Registry {
     let mut registry = Registry::with_prefix("nodewright");
-    Gauges::new(&mut registry, "leader", "1 on the replica that leads and has read the fleet").set(&[], leads);
+    Gauges::new(
+        &mut registry,
+        "leader",
+        "1 on the replica that leads and has read the fleet",
+    )
+    .set(&[], leads);
     registry
 }
 
@@ -82,7 +91,12 @@ impl Gauges {
     }
 
     fn set(&self, labels: &[(&'static str, &str)], value: impl TryInto<i64>) {
-        let labels = labels.iter().map(|(key, value)| (*key, (*value).to_owned())).collect();
-        self.0.get_or_create(&labels).set(value.try_into().unwrap_or(i64::MAX));
+        let labels = labels
+            .iter()
+            .map(|(key, value)| (*key, (*value).to_owned()))
+            .collect();
+        self.0
+            .get_or_create(&labels)
+            .set(value.try_into().unwrap_or(i64::MAX));
     }
 }

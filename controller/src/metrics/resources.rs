@@ -8,10 +8,26 @@ use super::{Fleet, Gauges, NAME, Registry};
 use crate::{standing::Flag, status::Progress, tally::Sums};
 
 const HEALTH: [(Flag, &str, &str); 4] = [
-    (Flag::NodesIgnored, "ignored_nodes", "Nodes with the ignore label, which also count as blocked"),
-    (Flag::Drifted, "drifted_nodes", "Nodes on which the checks of a finished package fail"),
-    (Flag::Quarantined, "quarantined_nodes", "Nodes in quarantine"),
-    (Flag::QuarantineLimitReached, "quarantine_refused_nodes", "Faulty nodes that the limit keeps out of quarantine"),
+    (
+        Flag::NodesIgnored,
+        "ignored_nodes",
+        "Nodes with the ignore label, which also count as blocked",
+    ),
+    (
+        Flag::Drifted,
+        "drifted_nodes",
+        "Nodes on which the checks of a finished package fail",
+    ),
+    (
+        Flag::Quarantined,
+        "quarantined_nodes",
+        "Nodes in quarantine",
+    ),
+    (
+        Flag::QuarantineLimitReached,
+        "quarantine_refused_nodes",
+        "Faulty nodes that the limit keeps out of quarantine",
+    ),
 ];
 
 const ROLLOUT: [(&str, &str); 8] = [
@@ -20,13 +36,23 @@ const ROLLOUT: [(&str, &str); 8] = [
     ("rollout_in_progress", "Nodes in progress"),
     ("rollout_completed", "Nodes that are complete"),
     ("rollout_progress_percent", "Complete nodes, in percent"),
-    ("rollout_current_batch", "The number of the batch, from 1; 0 without a strategy"),
+    (
+        "rollout_current_batch",
+        "The number of the batch, from 1; 0 without a strategy",
+    ),
     ("rollout_consecutive_failures", "Failed batches in a row"),
-    ("rollout_should_stop", "1 if failed batches have stopped the compartment"),
+    (
+        "rollout_should_stop",
+        "1 if failed batches have stopped the compartment",
+    ),
 ];
 
 pub fn measure(registry: &mut Registry, fleet: &Fleet) {
-    let status = Gauges::new(registry, "status", "1 for the status that the resource has, 0 for the others");
+    let status = Gauges::new(
+        registry,
+        "status",
+        "1 for the status that the resource has, 0 for the others",
+    );
     let by_status = Gauges::new(registry, "node_status_count", "Selected nodes, by status");
     let targets = Gauges::new(registry, "node_target_count", "Selected nodes");
     let health = HEALTH.map(|(flag, name, help)| (flag, Gauges::new(registry, name, help)));
@@ -52,8 +78,16 @@ pub fn measure(registry: &mut Registry, fleet: &Fleet) {
                 Some((Growth::Exponential(_), _)) => "exponential",
                 None => "none",
             };
-            let policy = ("policy_name", resource.spec.policy_name().unwrap_or_default());
-            let labels = [name, policy, ("compartment_name", &compartment), ("strategy", strategy)];
+            let policy = (
+                "policy_name",
+                resource.spec.policy_name().unwrap_or_default(),
+            );
+            let labels = [
+                name,
+                policy,
+                ("compartment_name", &compartment),
+                ("strategy", strategy),
+            ];
             let batch = it.batch_state.unwrap_or_default();
             let values: [u32; ROLLOUT.len()] = [
                 it.matched,
@@ -65,7 +99,10 @@ pub fn measure(registry: &mut Registry, fleet: &Fleet) {
                 batch.consecutive_failures,
                 batch.should_stop.into(),
             ];
-            rollout.iter().zip(values).for_each(|(gauges, value)| gauges.set(&labels, value));
+            rollout
+                .iter()
+                .zip(values)
+                .for_each(|(gauges, value)| gauges.set(&labels, value));
         }
     }
 }

@@ -29,7 +29,11 @@ impl World {
             if let Some(Err(error @ Unreadable::TooNew(_))) = &self.cache().slot_lease.content {
                 bail!("cannot use the slot Lease: {error}");
             }
-            wait = self.admit().await.err().map(|error| retry.after("admission", &error));
+            wait = self
+                .admit()
+                .await
+                .err()
+                .map(|error| retry.after("admission", &error));
             if wait.is_none() {
                 retry = Retry::default();
             }
@@ -44,20 +48,34 @@ impl World {
         let gone = self.deleted_holders().await?;
         let (lease, nominations) = {
             let cache = self.cache();
-            let Some(catalog) = cache.settled_catalog() else { return Ok(()) };
+            let Some(catalog) = cache.settled_catalog() else {
+                return Ok(());
+            };
             let mut admission = admit(&cache.slots, &catalog, &cache.tally, &gone);
             // Places are stored along with other news, and before a deleted Node takes its own with it.
-            let differs =
-                admission.slots != *cache.slots || cache.slot_lease.content.as_ref().is_some_and(Result::is_err);
+            let differs = admission.slots != *cache.slots
+                || cache
+                    .slot_lease
+                    .content
+                    .as_ref()
+                    .is_some_and(Result::is_err);
             let lost = |slots: &Slots| {
-                slots.rollouts.values().any(|it| it.next_order < cache.orders.get(&it.revision).copied().unwrap_or(0))
+                slots
+                    .rollouts
+                    .values()
+                    .any(|it| it.next_order < cache.orders.get(&it.revision).copied().unwrap_or(0))
             };
             let write = differs || (cache.node_deleted && lost(&admission.slots));
             for rollout in admission.slots.rollouts.values_mut() {
-                rollout.next_order = rollout.next_order.max(cache.orders.get(&rollout.revision).copied().unwrap_or(0));
+                rollout.next_order = rollout
+                    .next_order
+                    .max(cache.orders.get(&rollout.revision).copied().unwrap_or(0));
             }
             let lease = write.then(|| cache.slot_lease.successor(admission.slots.to_lease()));
-            (lease.map(|lease| (lease, catalog, cache.slots.clone(), admission.slots)), admission.nominations)
+            (
+                lease.map(|lease| (lease, catalog, cache.slots.clone(), admission.slots)),
+                admission.nominations,
+            )
         };
         if let Some((lease, catalog, old, new)) = lease {
             // A stale leader would admit under budgets that have been lowered, and drop the rollouts of new resources.
@@ -73,7 +91,10 @@ impl World {
         cache.node_deleted = false;
         match cache.nominations.replace(nominations.clone()) {
             Some(old) => {
-                let changed = old.keys().chain(nominations.keys()).filter(|uid| old.get(*uid) != nominations.get(*uid));
+                let changed = old
+                    .keys()
+                    .chain(nominations.keys())
+                    .filter(|uid| old.get(*uid) != nominations.get(*uid));
                 changed.for_each(|uid| cache.wake_uid(uid));
             }
             None => cache.tally.queue.iter().for_each(|uid| cache.wake_uid(uid)),
@@ -86,13 +107,26 @@ impl World {
     async fn deleted_holders(&self) -> kube::Result<BTreeSet<NodeUid>> {
         let missing: Vec<(NodeUid, String)> = {
             let cache = self.cache();
-            let known = |uid: &NodeUid, name: &str| cache.nodes.get(name).is_some_and(|entry| entry.view.uid == *uid);
-            let missing = cache.slots.slots.iter().filter(|(uid, slot)| !known(uid, &slot.node));
-            missing.map(|(uid, slot)| (uid.clone(), slot.node.clone())).collect()
+            let known = |uid: &NodeUid, name: &str| {
+                cache
+                    .nodes
+                    .get(name)
+                    .is_some_and(|entry| entry.view.uid == *uid)
+            };
+            let missing = cache
+                .slots
+                .slots
+                .iter()
+                .filter(|(uid, slot)| !known(uid, &slot.node));
+            missing
+                .map(|(uid, slot)| (uid.clone(), slot.node.clone()))
+                .collect()
         };
         let mut gone = BTreeSet::new();
         for (uid, name) in missing {
-            let node = self.request(Api::<ViewedNode>::all(self.client.clone()).get_opt(&name)).await?;
+            let node = self
+                .request(Api::<ViewedNode>::all(self.client.clone()).get_opt(&name))
+                .await?;
             gone.extend(node.is_none_or(|node| node.view.uid != uid).then_some(uid));
         }
         Ok(gone)
@@ -101,8 +135,21 @@ impl World {
 
 /// Whether the change only frees slots and takes note of new rollouts, which is right under any catalog.
 fn is_harmless(old: &Slots, new: &Slots) -> bool {
-    let same = |old: &Rollout, new: &Rollout| *new == Rollout { next_order: new.next_order, ..old.clone() };
-    new.slots.iter().all(|(uid, slot)| old.slots.get(uid) == Some(slot))
-        && old.rollouts.iter().all(|(uid, old)| new.rollouts.get(uid).is_some_and(|new| same(old, new)))
-        && new.rollouts.iter().all(|(uid, new)| old.rollouts.contains_key(uid) || !new.complete)
+    let same = |old: &Rollout, new: &Rollout| {
+        *new == Rollout {
+            next_order: new.next_order,
+            ..old.clone()
+        }
+    };
+    new.slots
+        .iter()
+        .all(|(uid, slot)| old.slots.get(uid) == Some(slot))
+        && old
+            .rollouts
+            .iter()
+            .all(|(uid, old)| new.rollouts.get(uid).is_some_and(|new| same(old, new)))
+        && new
+            .rollouts
+            .iter()
+            .all(|(uid, new)| old.rollouts.contains_key(uid) || !new.complete)
 }

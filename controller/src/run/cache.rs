@@ -70,7 +70,12 @@ pub struct Stored<T> {
 
 impl<T> Default for Stored<T> {
     fn default() -> Self {
-        Self { version: 0, uid: None, content: None, seen: Timestamp::now() }
+        Self {
+            version: 0,
+            uid: None,
+            content: None,
+            seen: Timestamp::now(),
+        }
     }
 }
 
@@ -90,12 +95,21 @@ impl<T: DeserializeOwned> Stored<T> {
 
     /// False if this is no news.
     fn update(&mut self, lease: &Lease, presence: Presence) -> bool {
-        let (version, exists) = (ordinal(lease.metadata.resource_version.as_deref()), presence == Presence::Stored);
-        let news = version > self.version || (!exists && version == self.version && self.content.is_some());
+        let (version, exists) = (
+            ordinal(lease.metadata.resource_version.as_deref()),
+            presence == Presence::Stored,
+        );
+        let news = version > self.version
+            || (!exists && version == self.version && self.content.is_some());
         if news {
             let content = exists.then(|| protocol::payload(lease).map(Arc::new));
             let version = version.saturating_sub((presence == Presence::Unlisted).into());
-            *self = Self { version, uid: lease.uid(), content, seen: Timestamp::now() };
+            *self = Self {
+                version,
+                uid: lease.uid(),
+                content,
+                seen: Timestamp::now(),
+            };
         }
         news
     }
@@ -103,7 +117,8 @@ impl<T: DeserializeOwned> Stored<T> {
     /// The Lease as a write that fails unless it replaces this very version.
     pub fn successor(&self, mut lease: Lease) -> Lease {
         if self.content.is_some() {
-            (lease.metadata.resource_version, lease.metadata.uid) = (Some(self.version.to_string()), self.uid.clone());
+            (lease.metadata.resource_version, lease.metadata.uid) =
+                (Some(self.version.to_string()), self.uid.clone());
         }
         lease
     }
@@ -118,37 +133,61 @@ impl<T: DeserializeOwned> Stored<T> {
 
 /// Versions of one kind of object are ordered as numbers.
 pub fn ordinal(version: Option<&str>) -> u64 {
-    version.and_then(|version| version.parse().ok()).unwrap_or(0)
+    version
+        .and_then(|version| version.parse().ok())
+        .unwrap_or(0)
 }
 
 impl Cache {
     pub fn wake(&self, node: &str) {
-        self.nodes.get(node).into_iter().for_each(|entry| entry.wake.notify_one());
+        self.nodes
+            .get(node)
+            .into_iter()
+            .for_each(|entry| entry.wake.notify_one());
     }
 
     pub fn wake_uid(&self, uid: &NodeUid) {
-        self.tally.nodes.get(uid).into_iter().for_each(|entry| self.wake(&entry.seat.name));
+        self.tally
+            .nodes
+            .get(uid)
+            .into_iter()
+            .for_each(|entry| self.wake(&entry.seat.name));
     }
 
     pub fn wake_all(&self) {
-        self.nodes.values().for_each(|entry| entry.wake.notify_one());
+        self.nodes
+            .values()
+            .for_each(|entry| entry.wake.notify_one());
     }
 
     /// Whether some node takes ordinary pods.
     pub fn has_open_node(&self) -> bool {
-        let is_open =
-            |node: &NodeView| node.taints().all(|taint| taint.effect == Effect::PreferNoSchedule) && !node.cordoned;
-        self.nodes.values().any(|entry| entry.view.is_ready() && is_open(&entry.view))
+        let is_open = |node: &NodeView| {
+            node.taints()
+                .all(|taint| taint.effect == Effect::PreferNoSchedule)
+                && !node.cordoned
+        };
+        self.nodes
+            .values()
+            .any(|entry| entry.view.is_ready() && is_open(&entry.view))
     }
 
     /// The catalog, once every node has been decided on under it.
     pub fn settled_catalog(&self) -> Option<Arc<Catalog>> {
-        self.catalog.clone().filter(|_| self.nodes_listed && self.undecided.is_empty())
+        self.catalog
+            .clone()
+            .filter(|_| self.nodes_listed && self.undecided.is_empty())
     }
 
     /// Takes a later version of a Node that is known.
     pub fn update_node(&mut self, view: NodeView) {
-        let Some(entry) = self.nodes.get_mut(&view.name).filter(|entry| entry.view.uid == view.uid) else { return };
+        let Some(entry) = self
+            .nodes
+            .get_mut(&view.name)
+            .filter(|entry| entry.view.uid == view.uid)
+        else {
+            return;
+        };
         if ordinal(Some(&view.version)) > ordinal(Some(&entry.view.version)) {
             entry.view = Arc::new(view);
             entry.wake.notify_one();
@@ -156,11 +195,15 @@ impl Cache {
     }
 
     pub fn remove_node(&mut self, name: &str) {
-        let Some(entry) = self.nodes.remove(name) else { return };
+        let Some(entry) = self.nodes.remove(name) else {
+            return;
+        };
         self.tally.remove(&entry.view.uid);
         self.node_deleted = true;
         self.undecided.remove(&entry.view.uid);
-        self.grants.extract_if(|lease, it| it.content.is_none() && *lease == protocol::grant_name(name)).for_each(drop);
+        self.grants
+            .extract_if(|lease, it| it.content.is_none() && *lease == protocol::grant_name(name))
+            .for_each(drop);
         self.reports
             .extract_if(|lease, it| it.content.is_none() && *lease == protocol::report_name(name))
             .for_each(drop);
@@ -173,13 +216,22 @@ impl Cache {
         if name == SLOT_LEASE {
             return self.slot_lease.update(lease, presence) && self.take_slots();
         }
-        let owner = lease.owner_references().first().map(|owner| owner.name.as_str());
-        let node = protocol::reporter(&name).or_else(|| owner.or(name.strip_prefix(GRANT_PREFIX))).unwrap_or_default();
+        let owner = lease
+            .owner_references()
+            .first()
+            .map(|owner| owner.name.as_str());
+        let node = protocol::reporter(&name)
+            .or_else(|| owner.or(name.strip_prefix(GRANT_PREFIX)))
+            .unwrap_or_default();
         // A deletion is remembered while its node lives, lest the late answer to a write bring the Lease back.
         let forget = presence != Presence::Stored && !self.nodes.contains_key(node);
         let news = match (name.starts_with(GRANT_PREFIX), protocol::reporter(&name)) {
             (true, _) if forget => self.grants.remove(&name).is_some(),
-            (true, _) => self.grants.entry(name.clone()).or_default().update(lease, presence),
+            (true, _) => self
+                .grants
+                .entry(name.clone())
+                .or_default()
+                .update(lease, presence),
             (_, Some(_)) if forget => self.reports.remove(&name).is_some(),
             (_, Some(_)) => self.update_report(name.clone(), lease, presence),
             _ => false,
@@ -206,7 +258,12 @@ impl Cache {
 
     /// Wakes only the nodes that the change concerns.
     fn take_slots(&mut self) -> bool {
-        let new = self.slot_lease.content.clone().and_then(Result::ok).unwrap_or_default();
+        let new = self
+            .slot_lease
+            .content
+            .clone()
+            .and_then(Result::ok)
+            .unwrap_or_default();
         let old = std::mem::replace(&mut self.slots, new.clone());
         for (uid, slot) in old.slots.iter().chain(&new.slots) {
             if old.slots.get(uid) != new.slots.get(uid) {
@@ -214,22 +271,41 @@ impl Cache {
             }
         }
         for resource in self.catalog.iter().flat_map(|catalog| &catalog.resources) {
-            let [old, new] = [&old, &new].map(|slots| slots.rollouts.get(&resource.uid).cloned().unwrap_or_default());
+            let [old, new] = [&old, &new].map(|slots| {
+                slots
+                    .rollouts
+                    .get(&resource.uid)
+                    .cloned()
+                    .unwrap_or_default()
+            });
             let is_read = resource.spec.sequencing == Sequencing::All || resource.policy.is_some();
-            if is_read && (&old.revision, old.complete, &old.last_good) != (&new.revision, new.complete, &new.last_good)
+            if is_read
+                && (&old.revision, old.complete, &old.last_good)
+                    != (&new.revision, new.complete, &new.last_good)
             {
                 self.wake_all();
             }
-            old.quarantined.symmetric_difference(&new.quarantined).for_each(|uid| self.wake_uid(uid));
+            old.quarantined
+                .symmetric_difference(&new.quarantined)
+                .for_each(|uid| self.wake_uid(uid));
         }
         true
     }
 
     /// Goes on counting places where the last leader left off.
     pub fn recover_orders(&mut self) {
-        let granted = self.grants.values().filter_map(Stored::get).flat_map(|grant| &grant.assignments);
+        let granted = self
+            .grants
+            .values()
+            .filter_map(Stored::get)
+            .flat_map(|grant| &grant.assignments);
         let granted = granted.map(|it| (&it.goal.revision, it.order.saturating_add(1)));
-        for (revision, next) in granted.chain(self.slots.rollouts.values().map(|it| (&it.revision, it.next_order))) {
+        for (revision, next) in granted.chain(
+            self.slots
+                .rollouts
+                .values()
+                .map(|it| (&it.revision, it.next_order)),
+        ) {
             let order = self.orders.entry(revision.clone()).or_default();
             *order = next.max(*order);
         }

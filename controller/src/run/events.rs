@@ -60,7 +60,9 @@ impl World {
 
     pub(super) fn announce_on_resource(self: &Arc<Self>, uid: &ResourceUid, events: Vec<Event>) {
         for event in events {
-            self.resource_reference(uid).into_iter().for_each(|about| self.announce(about, event.clone()));
+            self.resource_reference(uid)
+                .into_iter()
+                .for_each(|about| self.announce(about, event.clone()));
         }
     }
 
@@ -75,28 +77,59 @@ impl World {
         let catalog = self.cache().catalog.clone()?;
         let resource = catalog.get(uid)?;
         let api_version = Some(NodeWright::api_version(&resource.group).into());
-        let about = reference(&NodeWright::kind(&resource.group), None, &resource.name, uid.as_str());
-        Some(ObjectReference { api_version, ..about })
+        let about = reference(
+            &NodeWright::kind(&resource.group),
+            None,
+            &resource.name,
+            uid.as_str(),
+        );
+        Some(ObjectReference {
+            api_version,
+            ..about
+        })
     }
 
     fn publish_event(self: &Arc<Self>, about: ObjectReference, mut event: Event, age: Option<Age>) {
         let name = about.name.clone().unwrap_or_default();
-        if let Some(resource) = event.also_on.take().and_then(|uid| self.resource_reference(&uid)) {
-            self.publish_event(resource, Event { note: format!("{name}: {}", event.note), ..event.clone() }, age);
+        if let Some(resource) = event
+            .also_on
+            .take()
+            .and_then(|uid| self.resource_reference(&uid))
+        {
+            self.publish_event(
+                resource,
+                Event {
+                    note: format!("{name}: {}", event.note),
+                    ..event.clone()
+                },
+                age,
+            );
         }
         info!(name, reason = event.reason, note = ?event.note);
         let (world, now) = (self.clone(), Timestamp::now());
         self.spawn(async move {
             let identity = format!("{:?} {event:?}", about.uid);
             let unique = format!("{identity} {now}");
-            let events = Api::namespaced(world.client.clone(), about.namespace.as_deref().unwrap_or("default"));
+            let events = Api::namespaced(
+                world.client.clone(),
+                about.namespace.as_deref().unwrap_or("default"),
+            );
             let create = async |identity: &str| {
-                let name = format!("{}.{}", text::fit(&name, NAME_BYTES), text::short_hash(identity));
+                let name = format!(
+                    "{}.{}",
+                    text::fit(&name, NAME_BYTES),
+                    text::short_hash(identity)
+                );
                 let object = world.event_object(name, &about, &event, now);
-                world.request(events.create(&post_params(), &object)).await.map(drop)
+                world
+                    .request(events.create(&post_params(), &object))
+                    .await
+                    .map(drop)
             };
             let outcome = match create(if age.is_some() { &identity } else { &unique }).await {
-                Err(kube::Error::Api(status)) if status.code == 409 && age == Some(Age::New) => create(&unique).await,
+                Err(kube::Error::Api(status)) if status.code == 409 && age == Some(Age::New) => {
+                    create(&unique).await
+                }
                 Err(kube::Error::Api(status)) if status.code == 409 => Ok(()),
                 outcome => outcome,
             };
@@ -106,17 +139,30 @@ impl World {
         });
     }
 
-    fn event_object(&self, name: String, about: &ObjectReference, event: &Event, now: Timestamp) -> api::Event {
+    fn event_object(
+        &self,
+        name: String,
+        about: &ObjectReference,
+        event: &Event,
+        now: Timestamp,
+    ) -> api::Event {
         // A failure's cause is in its last lines.
         let (note, half) = (&event.note, NOTE_BYTES / 2 - 2);
         let cut = || format!("{}…{}", text::head(note, half), text::tail(note, half));
         api::Event {
-            metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },
+            metadata: ObjectMeta {
+                name: Some(name),
+                ..ObjectMeta::default()
+            },
             regarding: Some(about.clone()),
             type_: Some(if event.warning { "Warning" } else { "Normal" }.into()),
             reason: Some(event.reason.into()),
             action: Some(event.reason.into()),
-            note: Some(if note.len() > NOTE_BYTES { cut() } else { note.clone() }),
+            note: Some(if note.len() > NOTE_BYTES {
+                cut()
+            } else {
+                note.clone()
+            }),
             event_time: Some(MicroTime(time::to_api(now))),
             reporting_controller: Some(keys::MANAGER.into()),
             reporting_instance: Some(text::head(&self.identity, 128).into()),

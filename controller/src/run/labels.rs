@@ -31,13 +31,19 @@ pub struct Place {
 impl Queue {
     pub fn join(&self, since: Timestamp) -> Place {
         self.0.fetch_add(1, Relaxed);
-        Place { queue: self.clone(), since }
+        Place {
+            queue: self.clone(),
+            since,
+        }
     }
 }
 
 impl Place {
     pub fn due(&self) -> Timestamp {
-        time::after(self.since, DELAY + DELAY_PER_NODE * self.queue.0.load(Relaxed))
+        time::after(
+            self.since,
+            DELAY + DELAY_PER_NODE * self.queue.0.load(Relaxed),
+        )
     }
 }
 
@@ -57,8 +63,15 @@ pub fn can_wait(node: &NodeView, next: &NodeView) -> bool {
             || (old != State::Complete.as_str()
                 && [State::InProgress, State::Waiting, State::Blocked].iter().any(|it| it.as_str() == new))
     };
-    let ledger = |node: &NodeView| Ledger { released: None, ..node.ledger().cloned().unwrap_or_default() };
-    let rest = || NodeView { states: node.states.clone(), ledger: node.ledger.clone(), ..next.clone() };
+    let ledger = |node: &NodeView| Ledger {
+        released: None,
+        ..node.ledger().cloned().unwrap_or_default()
+    };
+    let rest = || NodeView {
+        states: node.states.clone(),
+        ledger: node.ledger.clone(),
+        ..next.clone()
+    };
     next != node
         && node.states.keys().chain(next.states.keys()).all(is_passing)
         && ledger(node) == ledger(next)

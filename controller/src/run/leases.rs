@@ -23,20 +23,40 @@ impl World {
             Err(error) if is_outdated(&error) => self.request(api.get_opt(&name)).await?,
             written => Some(written?),
         };
-        self.take_lease(&mut self.cache(), current.map_or(Change::Gone(lease.metadata), Change::Put));
+        self.take_lease(
+            &mut self.cache(),
+            current.map_or(Change::Gone(lease.metadata), Change::Put),
+        );
         Ok(())
     }
 
     pub(super) fn take_lease(&self, cache: &mut Cache, change: Change<Lease>) {
         let (leases, presence) = match change {
             Change::Put(lease) => (vec![lease], Presence::Stored),
-            Change::Gone(metadata) => (vec![Lease { metadata, spec: None }], Presence::Deleted),
+            Change::Gone(metadata) => (
+                vec![Lease {
+                    metadata,
+                    spec: None,
+                }],
+                Presence::Deleted,
+            ),
             Change::Listed(names) => {
                 let is_lost = |name: &str| !names.contains(name);
-                let grants = cache.grants.iter().filter(|it| is_lost(it.0)).map(|(name, it)| it.ghost(name));
-                let reports = cache.reports.iter().filter(|it| is_lost(it.0)).map(|(name, it)| it.ghost(name));
+                let grants = cache
+                    .grants
+                    .iter()
+                    .filter(|it| is_lost(it.0))
+                    .map(|(name, it)| it.ghost(name));
+                let reports = cache
+                    .reports
+                    .iter()
+                    .filter(|it| is_lost(it.0))
+                    .map(|(name, it)| it.ghost(name));
                 let slots = is_lost(SLOT_LEASE).then(|| cache.slot_lease.ghost(SLOT_LEASE));
-                (grants.chain(reports).chain(slots).collect(), Presence::Unlisted)
+                (
+                    grants.chain(reports).chain(slots).collect(),
+                    Presence::Unlisted,
+                )
             }
         };
         for lease in leases {

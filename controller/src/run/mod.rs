@@ -77,7 +77,13 @@ async fn stand(
         .with_grace(9);
     let election = election.build().await?;
     service.ready.cancel();
-    service.stop.run_until_cancelled(await_handover(Api::default_namespaced(client.clone()), &identity)).await;
+    service
+        .stop
+        .run_until_cancelled(await_handover(
+            Api::default_namespaced(client.clone()),
+            &identity,
+        ))
+        .await;
     let polite = nodewright_service::client(config.clone(), Persistence::Polite)?;
     let (mut leading, election) = election.watch().await;
 
@@ -88,8 +94,13 @@ async fn stand(
     let terms = async {
         loop {
             leading.wait_for(|leading| *leading).await?;
-            let world =
-                Arc::new(World::new(polite.clone(), &config, &identity, settings.clone(), service.watchdog.clone())?);
+            let world = Arc::new(World::new(
+                polite.clone(),
+                &config,
+                &identity,
+                settings.clone(),
+                service.watchdog.clone(),
+            )?);
             scraper.follow(&world);
             let _end_of_term = world.term.clone().drop_guard();
             tokio::select! {
@@ -99,10 +110,16 @@ async fn stand(
             warn!("no longer leading");
         }
     };
-    let result = service.stop.run_until_cancelled(terms).await.unwrap_or(Ok(()));
+    let result = service
+        .stop
+        .run_until_cancelled(terms)
+        .await
+        .unwrap_or(Ok(()));
     // Closing the channel gives the Lease up, so that the next leader need not wait for it to expire.
     drop(leading);
-    tokio::time::timeout(Duration::from_secs(5), election).await.ok();
+    tokio::time::timeout(Duration::from_secs(5), election)
+        .await
+        .ok();
     result
 }
 
@@ -110,15 +127,28 @@ async fn stand(
 /// Lease held, and not look again until it expires.
 async fn await_handover(leases: Api<Lease>, identity: &str) {
     let is_held = |spec: &LeaseSpec| {
-        let term = Duration::from_secs(spec.lease_duration_seconds.unwrap_or(0).unsigned_abs().into());
-        spec.holder_identity.as_deref().is_some_and(|holder| !holder.is_empty() && holder != identity)
+        let term = Duration::from_secs(
+            spec.lease_duration_seconds
+                .unwrap_or(0)
+                .unsigned_abs()
+                .into(),
+        );
+        spec.holder_identity
+            .as_deref()
+            .is_some_and(|holder| !holder.is_empty() && holder != identity)
             && spec
                 .renew_time
                 .as_ref()
                 .is_some_and(|at| time::Timestamp::now() < time::after(time::from_api(at.0), term))
     };
-    let is_free = |lease: Option<&Lease>| !lease.and_then(|lease| lease.spec.as_ref()).is_some_and(is_held);
-    tokio::time::timeout(HANDOVER, await_condition(leases, LEADER_LEASE, is_free)).await.ok();
+    let is_free = |lease: Option<&Lease>| {
+        !lease
+            .and_then(|lease| lease.spec.as_ref())
+            .is_some_and(is_held)
+    };
+    tokio::time::timeout(HANDOVER, await_condition(leases, LEADER_LEASE, is_free))
+        .await
+        .ok();
 }
 
 /// All that one term of leadership shares.
@@ -173,7 +203,12 @@ impl World {
         // Nothing is decided on a part of the resources or of the Leases.
         self.watch_everything().await;
         self.cache().recover_orders();
-        tokio::try_join!(self.keep_catalog(), self.keep_admitting(), self.keep_publishing()).map(drop)
+        tokio::try_join!(
+            self.keep_catalog(),
+            self.keep_admitting(),
+            self.keep_publishing()
+        )
+        .map(drop)
     }
 
     fn cache(&self) -> MutexGuard<'_, Cache> {
@@ -187,12 +222,15 @@ impl World {
     /// Runs a task until the term ends.
     fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         // Boxed, as each layer around it would otherwise hold room for a copy.
-        let task = AssertUnwindSafe(self.term.clone().run_until_cancelled_owned(Box::pin(task))).catch_unwind();
+        let task = AssertUnwindSafe(self.term.clone().run_until_cancelled_owned(Box::pin(task)))
+            .catch_unwind();
         // A controller that has lost one of its tasks would look healthy and do nothing.
         tokio::spawn(task.map(|ended| ended.unwrap_or_else(|_| std::process::exit(1))));
     }
 
-    fn at_home<K: kube::Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {
+    fn at_home<K: kube::Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(
+        &self,
+    ) -> Api<K> {
         Api::namespaced(self.client.clone(), &self.namespace)
     }
 
@@ -205,11 +243,17 @@ impl World {
 }
 
 fn post_params() -> PostParams {
-    PostParams { field_manager: Some(keys::MANAGER.into()), ..PostParams::default() }
+    PostParams {
+        field_manager: Some(keys::MANAGER.into()),
+        ..PostParams::default()
+    }
 }
 
 fn patch_params() -> PatchParams {
-    PatchParams { field_manager: Some(keys::MANAGER.into()), ..PatchParams::default() }
+    PatchParams {
+        field_manager: Some(keys::MANAGER.into()),
+        ..PatchParams::default()
+    }
 }
 
 /// Whether a write failed only because its object is not as we had read it.
@@ -223,5 +267,7 @@ fn is_not_found(error: &kube::Error) -> bool {
 
 /// Waits to be notified, or for the time to pass.
 async fn notified(notify: &Notify, within: Option<Duration>) {
-    tokio::time::timeout(within.unwrap_or(Duration::MAX), notify.notified()).await.ok();
+    tokio::time::timeout(within.unwrap_or(Duration::MAX), notify.notified())
+        .await
+        .ok();
 }

@@ -71,10 +71,25 @@ impl World {
     pub(super) async fn reconcile(self: Arc<Self>, name: String, uid: NodeUid, wake: Arc<Notify>) {
         let (started, places, remarks) = (Timestamp::now(), BTreeMap::new(), None);
         let world = self.clone();
-        let mut node =
-            Reconciler { world: self, name, uid, wake, started, pods: None, places, stale_labels: None, remarks };
+        let mut node = Reconciler {
+            world: self,
+            name,
+            uid,
+            wake,
+            started,
+            pods: None,
+            places,
+            stale_labels: None,
+            remarks,
+        };
         let mut retry = Retry::default();
-        while node.world.cache().nodes.get(&node.name).is_some_and(|entry| entry.view.uid == node.uid) {
+        while node
+            .world
+            .cache()
+            .nodes
+            .get(&node.name)
+            .is_some_and(|entry| entry.view.uid == node.uid)
+        {
             let turn = world.reconcilers.acquire().await;
             let watched = world.turn("reconciling a node");
             let settled = Box::pin(node.settle()).await;
@@ -95,9 +110,19 @@ impl World {
     /// may be acted on; `None` if its disruption is not as we knew it, as when we have been frozen and replaced.
     async fn confirm_cycle(&self, node: &NodeView) -> kube::Result<Option<Instant>> {
         let api = Api::<ViewedNode>::all(self.client.clone());
-        let (asked, current) = self.request(async { Ok((Instant::now(), api.get_opt(&node.name).await?)) }).await?;
-        let marks = |node: &NodeView| (node.uid.clone(), node.ledger.clone(), node.has_lost(&Claim::Disruption));
-        let is_same = current.as_ref().is_some_and(|current| marks(&current.view) == marks(node));
+        let (asked, current) = self
+            .request(async { Ok((Instant::now(), api.get_opt(&node.name).await?)) })
+            .await?;
+        let marks = |node: &NodeView| {
+            (
+                node.uid.clone(),
+                node.ledger.clone(),
+                node.has_lost(&Claim::Disruption),
+            )
+        };
+        let is_same = current
+            .as_ref()
+            .is_some_and(|current| marks(&current.view) == marks(node));
         if !is_same {
             self.take_answer(node, current);
         }
@@ -107,9 +132,16 @@ impl World {
     /// Takes what a request has shown of a Node.
     fn take_answer(&self, node: &NodeView, current: Option<ViewedNode>) {
         let mut cache = self.cache();
-        match current.map(|current| current.view).filter(|current| current.uid == node.uid) {
+        match current
+            .map(|current| current.view)
+            .filter(|current| current.uid == node.uid)
+        {
             Some(current) => cache.update_node(current),
-            None if cache.nodes.get(&node.name).is_some_and(|entry| entry.view.uid == node.uid) => {
+            None if cache
+                .nodes
+                .get(&node.name)
+                .is_some_and(|entry| entry.view.uid == node.uid) =>
+            {
                 cache.remove_node(&node.name)
             }
             None => {}
@@ -120,20 +152,36 @@ impl World {
 impl Reconciler {
     fn snapshot(&self) -> Option<Snapshot> {
         let cache = self.world.cache();
-        let node = cache.nodes.get(&self.name).filter(|entry| entry.view.uid == self.uid)?.view.clone();
+        let node = cache
+            .nodes
+            .get(&self.name)
+            .filter(|entry| entry.view.uid == self.uid)?
+            .view
+            .clone();
         fn lease<T: Clone>(stored: Option<&Stored<T>>, seen: Timestamp) -> Stored<T> {
-            stored.cloned().unwrap_or(Stored { seen, ..Stored::default() })
+            stored.cloned().unwrap_or(Stored {
+                seen,
+                ..Stored::default()
+            })
         }
         Some(Snapshot {
             taken: Instant::now(),
-            grant: lease(cache.grants.get(&protocol::grant_name(&self.name)), self.started),
-            report: lease(cache.reports.get(&protocol::report_name(&self.name)), self.started),
+            grant: lease(
+                cache.grants.get(&protocol::grant_name(&self.name)),
+                self.started,
+            ),
+            report: lease(
+                cache.reports.get(&protocol::report_name(&self.name)),
+                self.started,
+            ),
             catalog: cache.catalog.clone()?,
             slots: cache.slots.clone(),
             nomination: cache
                 .nominations
                 .as_ref()
-                .map_or(Nomination::Pending, |all| all.get(&self.uid).copied().unwrap_or_default()),
+                .map_or(Nomination::Pending, |all| {
+                    all.get(&self.uid).copied().unwrap_or_default()
+                }),
             node,
         })
     }
@@ -142,14 +190,21 @@ impl Reconciler {
         decide(Facts {
             node: &snapshot.node,
             grant: snapshot.grant.get(),
-            report: snapshot.report.content.as_ref().map(|content| content.as_deref()),
+            report: snapshot
+                .report
+                .content
+                .as_ref()
+                .map(|content| content.as_deref()),
             active_at: snapshot.grant.seen.max(snapshot.report.seen),
             catalog: &snapshot.catalog,
             slots: &snapshot.slots,
             nomination: snapshot.nomination,
             pods,
             // The answer can take a look at every node, and matters only where the controller runs.
-            elsewhere: pods.into_iter().flatten().any(|pod| pod.kind == Kind::OurController)
+            elsewhere: pods
+                .into_iter()
+                .flatten()
+                .any(|pod| pod.kind == Kind::OurController)
                 && self.world.cache().has_open_node(),
             settings: &self.world.settings,
             now: Timestamp::now(),
@@ -159,23 +214,40 @@ impl Reconciler {
     /// Writes until the node is as it should be. Returns when to look again.
     async fn settle(&mut self) -> kube::Result<Option<Timestamp>> {
         for round in 1.. {
-            let Some(snapshot) = self.snapshot() else { break };
-            let mut decision = self.decide(&snapshot, self.pods.as_deref().and_then(Pods::cached).as_deref());
+            let Some(snapshot) = self.snapshot() else {
+                break;
+            };
+            let mut decision = self.decide(
+                &snapshot,
+                self.pods.as_deref().and_then(Pods::cached).as_deref(),
+            );
             match self.carry_out(&snapshot, &mut decision).await {
                 Ok(Written::Something) if round < ROUNDS => {}
                 Ok(Written::Nothing) => {
                     self.publish(&snapshot, &mut decision);
-                    return Ok(decision.effects.wake.into_iter().chain(self.labels_due()).min());
+                    return Ok(decision
+                        .effects
+                        .wake
+                        .into_iter()
+                        .chain(self.labels_due())
+                        .min());
                 }
                 // The watch will bring the newer catalog.
                 Ok(Written::Refrained) => break,
                 unsettled => {
-                    let error =
-                        unsettled.err().unwrap_or_else(|| kube::Error::Service("its objects keep changing".into()));
+                    let error = unsettled.err().unwrap_or_else(|| {
+                        kube::Error::Service("its objects keep changing".into())
+                    });
                     // The labels and marks that would make it complete are not there.
-                    let verdict =
-                        Verdict::new(State::Blocked, "WriteFailed", format!("the controller cannot write: {error}"));
-                    decision.standings.values_mut().for_each(|standing| standing.verdict = verdict.clone());
+                    let verdict = Verdict::new(
+                        State::Blocked,
+                        "WriteFailed",
+                        format!("the controller cannot write: {error}"),
+                    );
+                    decision
+                        .standings
+                        .values_mut()
+                        .for_each(|standing| standing.verdict = verdict.clone());
                     self.publish(&snapshot, &mut decision);
                     return Err(error);
                 }
@@ -184,7 +256,11 @@ impl Reconciler {
         Ok(None)
     }
 
-    async fn carry_out(&mut self, snapshot: &Snapshot, decision: &mut Decision) -> kube::Result<Written> {
+    async fn carry_out(
+        &mut self,
+        snapshot: &Snapshot,
+        decision: &mut Decision,
+    ) -> kube::Result<Written> {
         let world = self.world.clone();
         if decision.effects.needs_pods && !decision.effects.needs_fresh_pods {
             let pods = self.pods.get_or_insert_default();
@@ -193,24 +269,45 @@ impl Reconciler {
                 return Ok(Written::Something);
             }
         }
-        if let Some(pods) = self.pods.as_mut().filter(|_| decision.effects.needs_fresh_pods) {
+        if let Some(pods) = self
+            .pods
+            .as_mut()
+            .filter(|_| decision.effects.needs_fresh_pods)
+        {
             // Each of the two reads may have to wait, so they wait together.
-            let catalog =
-                decision.effects.needs_fresh_catalog.then(|| world.is_fresh(&snapshot.catalog, snapshot.taken));
-            let listed =
-                tokio::join!(pods.list(&world, &self.name, Certainty::Consistent), OptionFuture::from(catalog)).0?;
+            let catalog = decision
+                .effects
+                .needs_fresh_catalog
+                .then(|| world.is_fresh(&snapshot.catalog, snapshot.taken));
+            let listed = tokio::join!(
+                pods.list(&world, &self.name, Certainty::Consistent),
+                OptionFuture::from(catalog)
+            )
+            .0?;
             *decision = self.decide(snapshot, Some(&listed));
         }
-        if decision.effects.needs_fresh_catalog && !world.is_fresh(&snapshot.catalog, snapshot.taken).await? {
+        if decision.effects.needs_fresh_catalog
+            && !world.is_fresh(&snapshot.catalog, snapshot.taken).await?
+        {
             return Ok(Written::Refrained);
         }
         if let Some(pods) = self.pods.as_mut().filter(|_| decision.effects.follow_pods) {
             pods.watch(&world, &self.name, &self.wake);
         }
         // Pods are acted on before the Node is written, since the end of a cycle ends their watch.
-        if let Some(pods) = self.pods.as_mut().filter(|pods| pods.has_any_due(&decision.effects.pod_actions)) {
-            let Some(until) = world.confirm_cycle(&snapshot.node).await? else { return Ok(Written::Something) };
-            if pods.act(&world, &decision.effects.pod_actions, until).await? && decision.node == *snapshot.node {
+        if let Some(pods) = self
+            .pods
+            .as_mut()
+            .filter(|pods| pods.has_any_due(&decision.effects.pod_actions))
+        {
+            let Some(until) = world.confirm_cycle(&snapshot.node).await? else {
+                return Ok(Written::Something);
+            };
+            if pods
+                .act(&world, &decision.effects.pod_actions, until)
+                .await?
+                && decision.node == *snapshot.node
+            {
                 return Ok(Written::Something);
             }
         }
@@ -220,7 +317,9 @@ impl Reconciler {
             return Ok(Written::Something);
         }
         if let Some(grant) = self.complete_grant(snapshot, decision) {
-            world.write_lease(snapshot.grant.successor(grant.to_lease(&self.name))).await?;
+            world
+                .write_lease(snapshot.grant.successor(grant.to_lease(&self.name)))
+                .await?;
             return Ok(Written::Something);
         }
         self.places.clear();
@@ -230,8 +329,14 @@ impl Reconciler {
                 uid: Some(self.uid.to_string()),
                 resource_version: Some(snapshot.node.version.clone()),
             };
-            let params = DeleteParams { preconditions: Some(preconditions), ..DeleteParams::default() };
-            match world.request(Api::<ViewedNode>::all(world.client.clone()).delete(&self.name, &params)).await {
+            let params = DeleteParams {
+                preconditions: Some(preconditions),
+                ..DeleteParams::default()
+            };
+            match world
+                .request(Api::<ViewedNode>::all(world.client.clone()).delete(&self.name, &params))
+                .await
+            {
                 Ok(_) => self.announce(Event::normal("Retired", "the Node is deleted")),
                 Err(error) if is_outdated(&error) => {}
                 Err(error) => return Err(error),
@@ -243,8 +348,8 @@ impl Reconciler {
     /// Whether to write the Node now.
     fn is_due(&mut self, node: &NodeView, next: &NodeView) -> bool {
         let (now, place) = (Timestamp::now(), self.stale_labels.take());
-        self.stale_labels =
-            labels::can_wait(node, next).then(|| place.unwrap_or_else(|| self.world.label_queue.join(now)));
+        self.stale_labels = labels::can_wait(node, next)
+            .then(|| place.unwrap_or_else(|| self.world.label_queue.join(now)));
         next != node && self.labels_due().is_none_or(|due| due <= now)
     }
 
@@ -253,12 +358,22 @@ impl Reconciler {
     }
 
     async fn write_node(&mut self, node: &NodeView, decision: &mut Decision) -> kube::Result<()> {
-        let (world, api) = (self.world.clone(), Api::<ViewedNode>::all(self.world.client.clone()));
+        let (world, api) = (
+            self.world.clone(),
+            Api::<ViewedNode>::all(self.world.client.clone()),
+        );
         let patch = Patch::Merge(claims::patch(node, &decision.node, Timestamp::now()));
-        let current = match world.request(api.patch(&self.name, &patch_params(), &patch)).await {
+        let current = match world
+            .request(api.patch(&self.name, &patch_params(), &patch))
+            .await
+        {
             Ok(written) => {
                 self.stale_labels = None;
-                decision.effects.events.drain(..).for_each(|event| self.announce(event));
+                decision
+                    .effects
+                    .events
+                    .drain(..)
+                    .for_each(|event| self.announce(event));
                 // Dropping the last finalizer deletes the Node, and the answer is its last stored version.
                 Some(written).filter(|_| !(node.deleting && decision.node.finalizers.is_empty()))
             }
@@ -275,7 +390,11 @@ impl Reconciler {
         let too_new = matches!(snapshot.grant.content, Some(Err(Unreadable::TooNew(_))));
         let mut grant = decision.grant.clone().filter(|_| !too_new)?;
         let mut cache = self.world.cache();
-        for assignment in grant.assignments.iter_mut().filter(|assignment| assignment.order == UNPLACED) {
+        for assignment in grant
+            .assignments
+            .iter_mut()
+            .filter(|assignment| assignment.order == UNPLACED)
+        {
             let revision = &assignment.goal.revision;
             assignment.order = *self.places.entry(revision.clone()).or_insert_with(|| {
                 let next = cache.orders.entry(revision.clone()).or_default();
@@ -283,26 +402,54 @@ impl Reconciler {
             });
         }
         let old = snapshot.grant.get().map(|grant| &grant.sealed);
-        let key = snapshot.report.get().filter(|report| report.node_uid == self.uid).map(|report| &report.key);
-        grant.sealed = cache.seal(&decision.values, key.or(old.map(|old| &old.key)).map_or("", String::as_str), old);
-        (snapshot.grant.get() != Some(&grant)).then(|| Grant { sequence: grant.sequence.saturating_add(1), ..grant })
+        let key = snapshot
+            .report
+            .get()
+            .filter(|report| report.node_uid == self.uid)
+            .map(|report| &report.key);
+        grant.sealed = cache.seal(
+            &decision.values,
+            key.or(old.map(|old| &old.key)).map_or("", String::as_str),
+            old,
+        );
+        (snapshot.grant.get() != Some(&grant)).then(|| Grant {
+            sequence: grant.sequence.saturating_add(1),
+            ..grant
+        })
     }
 
     fn publish(&mut self, snapshot: &Snapshot, decision: &mut Decision) {
         let remarks = std::mem::take(&mut decision.effects.remarks);
-        let age = if self.remarks.is_some() { events::Age::New } else { events::Age::Inherited };
+        let age = if self.remarks.is_some() {
+            events::Age::New
+        } else {
+            events::Age::Inherited
+        };
         for remark in remarks.difference(&self.remarks.take().unwrap_or_default()) {
             self.world.remark(self.reference(), remark.clone(), age);
         }
         self.remarks = Some(remarks);
 
         let mut cache = self.world.cache();
-        if cache.nodes.get(&self.name).is_none_or(|entry| entry.view.uid != self.uid) {
+        if cache
+            .nodes
+            .get(&self.name)
+            .is_none_or(|entry| entry.view.uid != self.uid)
+        {
             return;
         }
-        let (seat, standings) = (std::mem::take(&mut decision.seat), std::mem::take(&mut decision.standings));
-        let mut news = cache.tally.update(&self.uid, seat, standings, Timestamp::now());
-        if cache.catalog.as_ref().is_some_and(|catalog| Arc::ptr_eq(catalog, &snapshot.catalog)) {
+        let (seat, standings) = (
+            std::mem::take(&mut decision.seat),
+            std::mem::take(&mut decision.standings),
+        );
+        let mut news = cache
+            .tally
+            .update(&self.uid, seat, standings, Timestamp::now());
+        if cache
+            .catalog
+            .as_ref()
+            .is_some_and(|catalog| Arc::ptr_eq(catalog, &snapshot.catalog))
+        {
             news |= cache.undecided.remove(&self.uid);
         }
         if news {

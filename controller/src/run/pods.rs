@@ -65,22 +65,33 @@ impl Pods {
         }
         let (known, home, wake) = (self.known.clone(), world.namespace.clone(), wake.clone());
         let uid: fn(&ObjectMeta) -> String = |meta| meta.uid.clone().unwrap_or_default();
-        let config = nodewright_service::watch_config().fields(&on(node)).any_semantic();
-        let watch = follow(Api::<Pod>::all(world.client.clone()), config, uid, move |change| {
-            let mut pods = known.lock().expect("a panic ends the process");
-            match change {
-                Change::Put(pod) => {
-                    pods.remove(&uid(&pod.metadata));
-                    pods.extend(PodView::new(pod, &home).map(|view| (view.uid.clone(), view)));
+        let config = nodewright_service::watch_config()
+            .fields(&on(node))
+            .any_semantic();
+        let watch = follow(
+            Api::<Pod>::all(world.client.clone()),
+            config,
+            uid,
+            move |change| {
+                let mut pods = known.lock().expect("a panic ends the process");
+                match change {
+                    Change::Put(pod) => {
+                        pods.remove(&uid(&pod.metadata));
+                        pods.extend(PodView::new(pod, &home).map(|view| (view.uid.clone(), view)));
+                    }
+                    Change::Gone(meta) => drop(pods.remove(&uid(&meta))),
+                    Change::Listed(uids) => pods.retain(|uid, _| uids.contains(uid)),
                 }
-                Change::Gone(meta) => drop(pods.remove(&uid(&meta))),
-                Change::Listed(uids) => pods.retain(|uid, _| uids.contains(uid)),
-            }
-            wake.notify_one();
-        });
+                wake.notify_one();
+            },
+        );
         let stop = world.term.child_token();
         self.watch = Some(stop.clone().drop_guard());
-        world.spawn(async { stop.run_until_cancelled_owned(watch).await.unwrap_or_default() });
+        world.spawn(async {
+            stop.run_until_cancelled_owned(watch)
+                .await
+                .unwrap_or_default()
+        });
     }
 
     pub fn are_recent(&self) -> bool {
@@ -88,25 +99,58 @@ impl Pods {
     }
 
     pub fn cached(&self) -> Option<Vec<PodView>> {
-        self.listed.map(|_| self.with_refusals(self.known.lock().expect("a panic ends the process").values().cloned()))
+        self.listed.map(|_| {
+            self.with_refusals(
+                self.known
+                    .lock()
+                    .expect("a panic ends the process")
+                    .values()
+                    .cloned(),
+            )
+        })
     }
 
-    pub(super) async fn list(&mut self, world: &World, node: &str, certainty: Certainty) -> kube::Result<Vec<PodView>> {
+    pub(super) async fn list(
+        &mut self,
+        world: &World,
+        node: &str,
+        certainty: Certainty,
+    ) -> kube::Result<Vec<PodView>> {
         let params = ListParams::default().fields(&on(node));
-        let params = if certainty == Certainty::Cached { params.match_any() } else { params };
-        let pods = world.request(Api::<Pod>::all(world.client.clone()).list(&params)).await?;
-        let pods = self.with_refusals(pods.into_iter().filter_map(|pod| PodView::new(pod, &world.namespace)));
+        let params = if certainty == Certainty::Cached {
+            params.match_any()
+        } else {
+            params
+        };
+        let pods = world
+            .request(Api::<Pod>::all(world.client.clone()).list(&params))
+            .await?;
+        let pods = self.with_refusals(
+            pods.into_iter()
+                .filter_map(|pod| PodView::new(pod, &world.namespace)),
+        );
         self.listed = Some(Instant::now());
         if self.watch.is_none() {
-            let by_uid = pods.iter().map(|pod| (pod.uid.clone(), pod.clone())).collect();
+            let by_uid = pods
+                .iter()
+                .map(|pod| (pod.uid.clone(), pod.clone()))
+                .collect();
             *self.known.lock().expect("a panic ends the process") = by_uid;
         }
         Ok(pods)
     }
 
     fn with_refusals(&self, pods: impl Iterator<Item = PodView>) -> Vec<PodView> {
-        let refusal = |pod: &PodView| self.refusals.get(&pod.uid).map(|(why, at, _)| (why.clone(), *at));
-        pods.map(|pod| PodView { refusal: refusal(&pod), ..pod }).collect()
+        let refusal = |pod: &PodView| {
+            self.refusals
+                .get(&pod.uid)
+                .map(|(why, at, _)| (why.clone(), *at))
+        };
+        pods.map(|pod| PodView {
+            refusal: refusal(&pod),
+            ..pod
+        })
+        .collect()
     }
 
     fn is_due(&self, pod: &PodView) -> bool {
@@ -125,16 +169,25 @@ impl Pods {
         until: Instant,
     ) -> kube::Result<bool> {
         let due = actions.iter().filter(|(pod, _)| self.is_due(pod));
-        let acts = due.map(async |(pod, action)| (pod, action, act(world, pod, *action, until).await));
+        let acts =
+            due.map(async |(pod, action)| (pod, action, act(world, pod, *action, until).await));
         let results = futures::future::join_all(acts).await;
         let mut refused = false;
         for (pod, action, result) in results {
             match result {
                 Err(error) if !super::is_outdated(&error) => {
-                    let PodAction::Evict { .. } = action else { return Err(error) };
+                    let PodAction::Evict { .. } = action else {
+                        return Err(error);
+                    };
                     let failures = self.refusals.get(&pod.uid).map_or(0, |refusal| refusal.2);
-                    let retry_at = time::after(Timestamp::now(), time::backoff(FIRST_RETRY, failures, SLOWEST_RETRY));
-                    self.refusals.insert(pod.uid.clone(), (cause(&error), retry_at, failures.saturating_add(1)));
+                    let retry_at = time::after(
+                        Timestamp::now(),
+                        time::backoff(FIRST_RETRY, failures, SLOWEST_RETRY),
+                    );
+                    self.refusals.insert(
+                        pod.uid.clone(),
+                        (cause(&error), retry_at, failures.saturating_add(1)),
+                    );
                     refused = true;
                 }
                 // The watch brings the change that we made, or the one that we lost to.
@@ -143,7 +196,10 @@ impl Pods {
                     let retry_at = time::after(Timestamp::now(), FIRST_RETRY);
                     refused |= self
                         .refusals
-                        .insert(pod.uid.clone(), ("it changed as it was evicted".into(), retry_at, 0))
+                        .insert(
+                            pod.uid.clone(),
+                            ("it changed as it was evicted".into(), retry_at, 0),
+                        )
                         .is_none();
                 }
             }
@@ -152,7 +208,12 @@ impl Pods {
     }
 }
 
-async fn act(world: &Arc<World>, pod: &PodView, action: PodAction, until: Instant) -> kube::Result<()> {
+async fn act(
+    world: &Arc<World>,
+    pod: &PodView,
+    action: PodAction,
+    until: Instant,
+) -> kube::Result<()> {
     let api = Api::<Pod>::namespaced(world.blunt_client.clone(), &pod.namespace);
     let evict_at = match action {
         PodAction::Evict { grace, by_deletion } => {
@@ -167,24 +228,38 @@ async fn act(world: &Arc<World>, pod: &PodView, action: PodAction, until: Instan
             };
             let evict = async {
                 if Instant::now() > until {
-                    return Err(kube::Error::Service("its eviction waited too long for its turn".into()));
+                    return Err(kube::Error::Service(
+                        "its eviction waited too long for its turn".into(),
+                    ));
                 }
                 if by_deletion {
                     return api.delete(&pod.name, &params).await.map(drop);
                 }
-                api.evict(&pod.name, &EvictParams { delete_options: Some(params), ..EvictParams::default() })
-                    .await
-                    .map(drop)
+                api.evict(
+                    &pod.name,
+                    &EvictParams {
+                        delete_options: Some(params),
+                        ..EvictParams::default()
+                    },
+                )
+                .await
+                .map(drop)
             };
             return world.request(evict).await;
         }
         PodAction::Tell(at) => Some(format!("{at:.0}")),
         PodAction::Untell => None,
     };
-    let patch = Patch::Merge(json!({"metadata": {"uid": pod.uid, "annotations": {keys::DISRUPTION_AT: evict_at}}}));
-    world.request(api.patch(&pod.name, &patch_params(), &patch)).await?;
+    let patch = Patch::Merge(
+        json!({"metadata": {"uid": pod.uid, "annotations": {keys::DISRUPTION_AT: evict_at}}}),
+    );
+    world
+        .request(api.patch(&pod.name, &patch_params(), &patch))
+        .await?;
     if let Some(at) = evict_at {
-        let note = format!("its node is to be disrupted: the pod is evicted from {at} on, unless it is protected");
+        let note = format!(
+            "its node is to be disrupted: the pod is evicted from {at} on, unless it is protected"
+        );
         world.announce(
             events::reference("Pod", Some(&pod.namespace), &pod.name, &pod.uid),
             Event::warning("DisruptionNotice", note),
@@ -194,8 +269,18 @@ async fn act(world: &Arc<World>, pod: &PodView, action: PodAction, until: Instan
 }
 
 fn cause(error: &kube::Error) -> String {
-    let kube::Error::Api(status) = error else { return error.to_string() };
-    let causes = status.details.iter().flat_map(|details| &details.causes).map(|cause| cause.message.as_str());
-    let text = [status.message.as_str()].into_iter().chain(causes).collect::<Vec<_>>().join(" ");
+    let kube::Error::Api(status) = error else {
+        return error.to_string();
+    };
+    let causes = status
+        .details
+        .iter()
+        .flat_map(|details| &details.causes)
+        .map(|cause| cause.message.as_str());
+    let text = [status.message.as_str()]
+        .into_iter()
+        .chain(causes)
+        .collect::<Vec<_>>()
+        .join(" ");
     format!("{} ({})", text::head(&text, 300), status.code)
 }

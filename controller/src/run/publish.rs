@@ -45,15 +45,24 @@ impl World {
             let now = Timestamp::now();
             let (chores, nodes) = {
                 let cache = self.cache();
-                let Some(catalog) = cache.settled_catalog() else { continue };
-                let windows =
-                    catalog.resources.iter().filter_map(|resource| opening(&resource.spec.windows, now).until);
+                let Some(catalog) = cache.settled_catalog() else {
+                    continue;
+                };
+                let windows = catalog
+                    .resources
+                    .iter()
+                    .filter_map(|resource| opening(&resource.spec.windows, now).until);
                 wait = windows.min().map(|at| time::until(now, at));
                 (cache.chores(&catalog, now), cache.nodes.len() as u32)
             };
-            let results = futures::future::join_all(chores.into_iter().map(|chore| self.attend(chore))).await;
+            let results =
+                futures::future::join_all(chores.into_iter().map(|chore| self.attend(chore))).await;
             // After a conflict the watch brings the newer object, and with it another round.
-            match results.into_iter().filter_map(Result::err).find(|error| !is_outdated(error)) {
+            match results
+                .into_iter()
+                .filter_map(Result::err)
+                .find(|error| !is_outdated(error))
+            {
                 Some(error) => wait = Some(retry.after("status", &error)),
                 None => retry = Retry::default(),
             }
@@ -72,16 +81,27 @@ impl World {
                     ),
                     object.name_any(),
                 );
-                let mut body =
-                    kube::core::DynamicObject::new(&name, &kube::core::ApiResource::erase::<NodeWright>(&group))
-                        .data(json!({"status": status}));
+                let mut body = kube::core::DynamicObject::new(
+                    &name,
+                    &kube::core::ApiResource::erase::<NodeWright>(&group),
+                )
+                .data(json!({"status": status}));
                 body.metadata.resource_version = object.resource_version();
-                let written = self.request(api.replace_status(&name, &post_params(), &body)).await?;
+                let written = self
+                    .request(api.replace_status(&name, &post_params(), &body))
+                    .await?;
                 let uid = object.uid().unwrap_or_default().into();
-                self.announce_on_resource(&uid, milestones::of_status(object.status.as_ref(), &status));
+                self.announce_on_resource(
+                    &uid,
+                    milestones::of_status(object.status.as_ref(), &status),
+                );
                 self.refresh_object(
                     group,
-                    NodeWright { metadata: written.metadata, status: Some(status), ..NodeWright::clone(&object) },
+                    NodeWright {
+                        metadata: written.metadata,
+                        status: Some(status),
+                        ..NodeWright::clone(&object)
+                    },
                 );
                 Ok(())
             }
@@ -97,7 +117,10 @@ impl Cache {
         for ((group, _), object) in &self.objects {
             let (uid, version) = crate::catalog::version(&object.metadata);
             let deleting = object.metadata.deletion_timestamp.is_some();
-            let (sums, rollout) = (self.tally.resources.get(&uid), self.slots.rollouts.get(&uid));
+            let (sums, rollout) = (
+                self.tally.resources.get(&uid),
+                self.slots.rollouts.get(&uid),
+            );
             let through = sums.is_none_or(|sums| sums.count(State::Complete) == sums.total());
             let status = match catalog.get(&uid) {
                 _ if catalog.versions.get(&uid) != Some(&version) => continue,
@@ -111,7 +134,9 @@ impl Cache {
                 Some(it)
                     if through
                         && it.target.is_some()
-                        && !rollout.is_some_and(|r| r.complete && Some(&r.revision) == it.target.as_ref()) =>
+                        && !rollout.is_some_and(|r| {
+                            r.complete && Some(&r.revision) == it.target.as_ref()
+                        }) =>
                 {
                     continue;
                 }
@@ -126,15 +151,34 @@ impl Cache {
     }
 
     fn unused_revisions(&self, catalog: &Catalog) -> impl Iterator<Item = Arc<ControllerRevision>> {
-        let resources = catalog.resources.iter().filter(|resource| resource.target.is_some());
-        let old = resources.flat_map(|it| it.revisions.iter().filter(|(id, _)| it.target.as_ref() != Some(id)));
+        let resources = catalog
+            .resources
+            .iter()
+            .filter(|resource| resource.target.is_some());
+        let old = resources.flat_map(|it| {
+            it.revisions
+                .iter()
+                .filter(|(id, _)| it.target.as_ref() != Some(id))
+        });
         let mut old: BTreeSet<&RevisionId> = old
-            .filter(|(id, summary)| self.revisions.get(id.as_str()).is_some_and(|it| it.revision == summary.generation))
+            .filter(|(id, summary)| {
+                self.revisions
+                    .get(id.as_str())
+                    .is_some_and(|it| it.revision == summary.generation)
+            })
             .map(|(id, _)| id)
             .collect();
-        let good = self.slots.rollouts.values().filter_map(|rollout| rollout.last_good.as_ref());
-        let granted =
-            self.grants.values().filter_map(Stored::get).flat_map(|it| &it.assignments).map(|it| &it.goal.revision);
+        let good = self
+            .slots
+            .rollouts
+            .values()
+            .filter_map(|rollout| rollout.last_good.as_ref());
+        let granted = self
+            .grants
+            .values()
+            .filter_map(Stored::get)
+            .flat_map(|it| &it.assignments)
+            .map(|it| &it.goal.revision);
         let reported = self
             .reports
             .values()
@@ -147,6 +191,7 @@ impl Cache {
             }
             old.remove(used);
         }
-        old.into_iter().filter_map(|id| self.revisions.get(id.as_str()).cloned())
+        old.into_iter()
+            .filter_map(|id| self.revisions.get(id.as_str()).cloned())
     }
 }

@@ -42,22 +42,44 @@ impl World {
             owner_references: object.owner_ref(&resource.group).map(|owner| vec![owner]),
             ..ObjectMeta::default()
         };
-        let new = ControllerRevision { metadata, revision: resource.generation, data: Some(content.to_data()) };
+        let new = ControllerRevision {
+            metadata,
+            revision: resource.generation,
+            data: Some(content.to_data()),
+        };
         // In Go's own encoding, so that others can still patch its metadata, as the garbage collector does.
         let json = serde_json::to_string(&new).map_err(kube::Error::SerdeError)?;
-        let json = text::escape_in_json(&json, |character| "<>&\u{2028}\u{2029}".contains(character));
-        let request =
-            Request::new(self.at_home::<ControllerRevision>().resource_url()).create(&post_params(), json.into());
-        let written = self.request(self.client.request(request.map_err(kube::Error::BuildRequest)?)).await?;
+        let json =
+            text::escape_in_json(&json, |character| "<>&\u{2028}\u{2029}".contains(character));
+        let request = Request::new(self.at_home::<ControllerRevision>().resource_url())
+            .create(&post_params(), json.into());
+        let written = self
+            .request(
+                self.client
+                    .request(request.map_err(kube::Error::BuildRequest)?),
+            )
+            .await?;
         self.cache().update_revision(written);
         Ok(())
     }
 
     /// Fails if it has been made again since this version.
     pub(super) async fn delete_revision(&self, revision: &ControllerRevision) -> kube::Result<()> {
-        let preconditions = Some(Preconditions { uid: revision.uid(), resource_version: revision.resource_version() });
-        let params = DeleteParams { preconditions, ..DeleteParams::default() };
-        match self.request(self.at_home::<ControllerRevision>().delete(&revision.name_any(), &params)).await {
+        let preconditions = Some(Preconditions {
+            uid: revision.uid(),
+            resource_version: revision.resource_version(),
+        });
+        let params = DeleteParams {
+            preconditions,
+            ..DeleteParams::default()
+        };
+        match self
+            .request(
+                self.at_home::<ControllerRevision>()
+                    .delete(&revision.name_any(), &params),
+            )
+            .await
+        {
             Err(error) if !super::is_not_found(&error) => return Err(error),
             _ => self.cache().remove_revision(&revision.metadata),
         }

@@ -16,8 +16,15 @@ impl Scraper {
     pub fn metrics(&self) -> Metrics {
         let scraper = self.clone();
         Arc::new(move || {
-            let world = scraper.world().upgrade().filter(|world| !world.term.is_cancelled());
-            metrics::encode(&world.and_then(|world| world.measure()).unwrap_or_else(metrics::of_standby))
+            let world = scraper
+                .world()
+                .upgrade()
+                .filter(|world| !world.term.is_cancelled());
+            metrics::encode(
+                &world
+                    .and_then(|world| world.measure())
+                    .unwrap_or_else(metrics::of_standby),
+            )
         })
     }
 
@@ -34,7 +41,10 @@ impl World {
     fn measure(&self) -> Option<metrics::Registry> {
         let cache = self.cache();
         // Until admission has run, the tally has only some of the nodes.
-        let catalog = cache.catalog.as_ref().filter(|_| cache.nominations.is_some())?;
+        let catalog = cache
+            .catalog
+            .as_ref()
+            .filter(|_| cache.nominations.is_some())?;
         let members = cache.nodes.values().map(|entry| Member {
             node: &entry.view,
             report: (cache.reports.get(&protocol::report_name(&entry.view.name)))

@@ -19,7 +19,9 @@ impl Cache {
         let mut seal = |reference: &ValueRef| {
             let (kind, name, entry) = reference.parts();
             let (stored_as, entries) = match kind {
-                ValueKind::PullSecret => (ValueKind::Secret, vec![".dockerconfigjson", ".dockercfg"]),
+                ValueKind::PullSecret => {
+                    (ValueKind::Secret, vec![".dockerconfigjson", ".dockercfg"])
+                }
                 kind => (kind, vec![entry]),
             };
             let (version, data) = self.values.get(&(stored_as, name.to_owned()))?;
@@ -29,11 +31,24 @@ impl Cache {
             }
             weight += value.len();
             match old.and_then(|old| old.values.get(reference)) {
-                Some(same @ SealedValue::Box { version: sealed, .. }) if sealed == version => Some(same.clone()),
-                _ => Some(SealedValue::Box { version: version.clone(), data: protocol::seal(key, value)? }),
+                Some(
+                    same @ SealedValue::Box {
+                        version: sealed, ..
+                    },
+                ) if sealed == version => Some(same.clone()),
+                _ => Some(SealedValue::Box {
+                    version: version.clone(),
+                    data: protocol::seal(key, value)?,
+                }),
             }
         };
-        let values = references.iter().map(|it| (it.clone(), seal(it).unwrap_or(SealedValue::Missing))).collect();
-        Sealed { key: key.to_owned(), values }
+        let values = references
+            .iter()
+            .map(|it| (it.clone(), seal(it).unwrap_or(SealedValue::Missing)))
+            .collect();
+        Sealed {
+            key: key.to_owned(),
+            values,
+        }
     }
 }

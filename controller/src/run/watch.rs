@@ -50,8 +50,12 @@ pub fn name(meta: &ObjectMeta) -> String {
 }
 
 /// Follows objects for ever, through lost connections and expired versions. A kind that is not served has none.
-pub async fn follow<K>(api: Api<K>, config: Config, key: fn(&ObjectMeta) -> String, mut take: impl FnMut(Change<K>))
-where
+pub async fn follow<K>(
+    api: Api<K>,
+    config: Config,
+    key: fn(&ObjectMeta) -> String,
+    mut take: impl FnMut(Change<K>),
+) where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
     let (mut listed, mut is_served) = (HashSet::new(), true);
@@ -70,9 +74,11 @@ where
                 }
                 Ok(Event::Apply(object)) => take(Change::Put(object)),
                 Ok(Event::Delete(object)) => take(Change::Gone(object.meta().clone())),
-                Err(Error::InitialListFailed(error) | Error::WatchStartFailed(error) | Error::WatchFailed(error))
-                    if is_not_found(&error) =>
-                {
+                Err(
+                    Error::InitialListFailed(error)
+                    | Error::WatchStartFailed(error)
+                    | Error::WatchFailed(error),
+                ) if is_not_found(&error) => {
                     break;
                 }
                 Err(Error::WatchError(status)) if status.code == 404 => break,
@@ -80,7 +86,10 @@ where
             }
         }
         if std::mem::take(&mut is_served) {
-            warn!("{} is not served, and counts as empty until it is", api.resource_url());
+            warn!(
+                "{} is not served, and counts as empty until it is",
+                api.resource_url()
+            );
             take(Change::Listed(HashSet::new()));
         }
         tokio::time::sleep(MISSING_KIND_RETRY).await;
@@ -98,8 +107,13 @@ pub async fn follow_readable<K>(
 {
     let url = api.resource_url().to_owned();
     let read = move |change: Change<Lenient<K>>| match change {
-        Change::Put(Lenient { object: Ok(object), .. }) => take(Change::Put(object)),
-        Change::Put(Lenient { object: Err(error), metadata }) => {
+        Change::Put(Lenient {
+            object: Ok(object), ..
+        }) => take(Change::Put(object)),
+        Change::Put(Lenient {
+            object: Err(error),
+            metadata,
+        }) => {
             warn!(error, "{} in {url} cannot be read", key(&metadata));
             take(Change::Gone(metadata));
         }
@@ -119,43 +133,72 @@ impl World {
             world.take_node(&mut world.cache(), change)
         }));
         let mut listed = vec![
-            self.watch(self.at_home(), all(), |world, cache, change| world.take_lease(cache, change)),
-            self.watch(self.at_home(), all().labels(keys::RESOURCE_UID), |world, cache, change| {
-                match change {
-                    Change::Put(revision) => cache.update_revision(revision),
-                    Change::Gone(meta) => cache.remove_revision(&meta),
-                    Change::Listed(names) => cache.revisions.retain(|name, _| names.contains(name)),
-                }
-                world.resources_changed.notify_one();
+            self.watch(self.at_home(), all(), |world, cache, change| {
+                world.take_lease(cache, change)
             }),
-            self.watch(self.at_home(), all().fields("type!=helm.sh/release.v1"), |_, cache, change| {
-                cache.take_value(ValueKind::Secret, change, |secret: Secret| {
-                    secret.data.into_iter().flatten().map(|(key, value)| (key, value.0)).collect()
-                });
-            }),
+            self.watch(
+                self.at_home(),
+                all().labels(keys::RESOURCE_UID),
+                |world, cache, change| {
+                    match change {
+                        Change::Put(revision) => cache.update_revision(revision),
+                        Change::Gone(meta) => cache.remove_revision(&meta),
+                        Change::Listed(names) => {
+                            cache.revisions.retain(|name, _| names.contains(name))
+                        }
+                    }
+                    world.resources_changed.notify_one();
+                },
+            ),
+            self.watch(
+                self.at_home(),
+                all().fields("type!=helm.sh/release.v1"),
+                |_, cache, change| {
+                    cache.take_value(ValueKind::Secret, change, |secret: Secret| {
+                        secret
+                            .data
+                            .into_iter()
+                            .flatten()
+                            .map(|(key, value)| (key, value.0))
+                            .collect()
+                    });
+                },
+            ),
             self.watch(self.at_home(), all(), |_, cache, change| {
                 cache.take_value(ValueKind::ConfigMap, change, |map: ConfigMap| {
-                    map.data.into_iter().flatten().map(|(key, value)| (key, value.into_bytes())).collect()
+                    map.data
+                        .into_iter()
+                        .flatten()
+                        .map(|(key, value)| (key, value.into_bytes()))
+                        .collect()
                 });
             }),
         ];
         for group in Group::ALL {
-            listed.push(self.watch(Api::all_with(self.client.clone(), &group), all(), move |world, cache, change| {
-                match change {
-                    Change::Put(object) => cache.update_object(group, object),
-                    Change::Gone(meta) => drop(cache.objects.remove(&(group, name(&meta)))),
-                    Change::Listed(names) => cache.objects.retain(|(it, name), _| *it != group || names.contains(name)),
-                }
-                world.resources_changed.notify_one();
-            }));
+            listed.push(self.watch(
+                Api::all_with(self.client.clone(), &group),
+                all(),
+                move |world, cache, change| {
+                    match change {
+                        Change::Put(object) => cache.update_object(group, object),
+                        Change::Gone(meta) => drop(cache.objects.remove(&(group, name(&meta)))),
+                        Change::Listed(names) => cache
+                            .objects
+                            .retain(|(it, name), _| *it != group || names.contains(name)),
+                    }
+                    world.resources_changed.notify_one();
+                },
+            ));
             let policies = Api::<Lenient<DeploymentPolicy>>::all_with(self.client.clone(), &group);
             listed.push(self.watch(policies, all(), move |world, cache, change| {
                 match change {
-                    Change::Put(policy) => drop(cache.policies.insert((group, policy.name_any()), policy)),
-                    Change::Gone(meta) => drop(cache.policies.remove(&(group, name(&meta)))),
-                    Change::Listed(names) => {
-                        cache.policies.retain(|(it, name), _| *it != group || names.contains(name))
+                    Change::Put(policy) => {
+                        drop(cache.policies.insert((group, policy.name_any()), policy))
                     }
+                    Change::Gone(meta) => drop(cache.policies.remove(&(group, name(&meta)))),
+                    Change::Listed(names) => cache
+                        .policies
+                        .retain(|(it, name), _| *it != group || names.contains(name)),
                 }
                 world.resources_changed.notify_one();
             }));
@@ -188,18 +231,37 @@ impl World {
     fn take_node(self: &Arc<Self>, cache: &mut Cache, change: Change<ViewedNode>) {
         match change {
             Change::Put(ViewedNode { view, .. }) => {
-                if cache.nodes.get(&view.name).is_some_and(|entry| entry.view.uid == view.uid) {
+                if cache
+                    .nodes
+                    .get(&view.name)
+                    .is_some_and(|entry| entry.view.uid == view.uid)
+                {
                     return cache.update_node(view);
                 }
                 cache.remove_node(&view.name);
                 let wake = Arc::new(Notify::new());
-                self.spawn(self.clone().reconcile(view.name.clone(), view.uid.clone(), wake.clone()));
+                self.spawn(self.clone().reconcile(
+                    view.name.clone(),
+                    view.uid.clone(),
+                    wake.clone(),
+                ));
                 cache.undecided.insert(view.uid.clone());
-                cache.nodes.insert(view.name.clone(), NodeEntry { view: Arc::new(view), wake });
+                cache.nodes.insert(
+                    view.name.clone(),
+                    NodeEntry {
+                        view: Arc::new(view),
+                        wake,
+                    },
+                );
             }
             Change::Gone(meta) => cache.remove_node(&name(&meta)),
             Change::Listed(names) => {
-                let gone: Vec<String> = cache.nodes.keys().filter(|name| !names.contains(*name)).cloned().collect();
+                let gone: Vec<String> = cache
+                    .nodes
+                    .keys()
+                    .filter(|name| !names.contains(*name))
+                    .cloned()
+                    .collect();
                 gone.iter().for_each(|name| cache.remove_node(name));
                 cache.nodes_listed = true;
             }
@@ -212,37 +274,61 @@ impl World {
 impl Cache {
     pub fn update_object(&mut self, group: Group, object: NodeWright) {
         let key = (group, object.name_any());
-        if self.objects.get(&key).is_none_or(|old| is_newer(&object, old)) {
+        if self
+            .objects
+            .get(&key)
+            .is_none_or(|old| is_newer(&object, old))
+        {
             self.objects.insert(key, Arc::new(object));
         }
     }
 
     pub fn update_revision(&mut self, revision: ControllerRevision) {
-        if self.revisions.get(&revision.name_any()).is_none_or(|old| is_newer(&revision, old)) {
-            self.revisions.insert(revision.name_any(), Arc::new(revision));
+        if self
+            .revisions
+            .get(&revision.name_any())
+            .is_none_or(|old| is_newer(&revision, old))
+        {
+            self.revisions
+                .insert(revision.name_any(), Arc::new(revision));
         }
     }
 
     /// News of its deletion may come after we have made it again.
     pub fn remove_revision(&mut self, meta: &ObjectMeta) {
-        if self.revisions.get(&name(meta)).is_some_and(|stored| stored.metadata.uid == meta.uid) {
+        if self
+            .revisions
+            .get(&name(meta))
+            .is_some_and(|stored| stored.metadata.uid == meta.uid)
+        {
             self.revisions.remove(&name(meta));
         }
     }
 
-    fn take_value<K: Resource>(&mut self, kind: ValueKind, change: Change<K>, data: impl Fn(K) -> Data) {
+    fn take_value<K: Resource>(
+        &mut self,
+        kind: ValueKind,
+        change: Change<K>,
+        data: impl Fn(K) -> Data,
+    ) {
         match change {
             Change::Put(object) => {
-                let (name, version) = (object.name_any(), object.resource_version().unwrap_or_default());
+                let (name, version) = (
+                    object.name_any(),
+                    object.resource_version().unwrap_or_default(),
+                );
                 self.values.insert((kind, name), (version, data(object)));
             }
             Change::Gone(meta) => drop(self.values.remove(&(kind, name(&meta)))),
-            Change::Listed(names) => self.values.retain(|(it, name), _| *it != kind || names.contains(name)),
+            Change::Listed(names) => self
+                .values
+                .retain(|(it, name), _| *it != kind || names.contains(name)),
         }
         self.wake_all();
     }
 }
 
 fn is_newer<K: Resource>(new: &K, old: &K) -> bool {
-    ordinal(new.meta().resource_version.as_deref()) > ordinal(old.meta().resource_version.as_deref())
+    ordinal(new.meta().resource_version.as_deref())
+        > ordinal(old.meta().resource_version.as_deref())
 }

@@ -11,10 +11,13 @@ use crate::story::Story;
 /// The JSON pointer of every value in `value`.
 fn pointers(value: &Value, path: String, all: &mut Vec<String>) {
     match value {
-        Value::Object(map) => {
-            map.iter().for_each(|(key, it)| pointers(it, format!("{path}/{}", key.replace('/', "~1")), all))
-        }
-        Value::Array(list) => list.iter().enumerate().for_each(|(at, it)| pointers(it, format!("{path}/{at}"), all)),
+        Value::Object(map) => map
+            .iter()
+            .for_each(|(key, it)| pointers(it, format!("{path}/{}", key.replace('/', "~1")), all)),
+        Value::Array(list) => list
+            .iter()
+            .enumerate()
+            .for_each(|(at, it)| pointers(it, format!("{path}/{at}"), all)),
         _ => {}
     }
     all.push(path);
@@ -37,9 +40,13 @@ fn mutate(root: &mut Value, rng: &mut Rng) {
         "-009999-01-03T00:00:00Z",
     ];
     *target = match (target.take(), rng.u8(..4)) {
-        (_, 0) => rng.choice([Value::Null, json!([]), json!({}), neighbour]).unwrap(),
+        (_, 0) => rng
+            .choice([Value::Null, json!([]), json!({}), neighbour])
+            .unwrap(),
         (Value::Bool(flag), _) => json!(!flag),
-        (Value::Number(_), _) => json!(rng.choice([0, 1, 7, u32::MAX.into(), i64::MAX as u64, u64::MAX])),
+        (Value::Number(_), _) => {
+            json!(rng.choice([0, 1, 7, u32::MAX.into(), i64::MAX as u64, u64::MAX]))
+        }
         (Value::String(_), 1) => json!("é\n".repeat(5000)),
         (Value::String(_), _) => json!(rng.choice(words)),
         (Value::Object(mut map), _) => {
@@ -56,7 +63,9 @@ fn garble<T: Serialize + DeserializeOwned>(stored: &mut T, rng: &mut Rng) {
     for _ in 0..8 {
         let mut json: Value = serde_json::from_str(&encode(stored)).unwrap();
         mutate(&mut json, rng);
-        decode(&json.to_string()).into_iter().for_each(|read| *stored = read);
+        decode(&json.to_string())
+            .into_iter()
+            .for_each(|read| *stored = read);
     }
 }
 
@@ -69,10 +78,21 @@ fn nothing_garbled_makes_a_program_panic_or_write_for_ever() {
         let (rng, now) = (&mut story.rng, story.world.now);
         let machine = &mut story.world.machines[0];
         match seed % 5 {
-            0 => machine.report.iter_mut().for_each(|report| garble(report, rng)),
-            1 => machine.node.ledger.iter_mut().flatten().for_each(|ledger| garble(ledger, rng)),
+            0 => machine
+                .report
+                .iter_mut()
+                .for_each(|report| garble(report, rng)),
+            1 => machine
+                .node
+                .ledger
+                .iter_mut()
+                .flatten()
+                .for_each(|ledger| garble(ledger, rng)),
             2 => garble(&mut story.world.slots, rng),
-            3 => machine.grant.iter_mut().for_each(|grant| garble(grant, rng)),
+            3 => machine
+                .grant
+                .iter_mut()
+                .for_each(|grant| garble(grant, rng)),
             _ => {
                 let mut state = machine.planner.state.clone();
                 garble(&mut state, rng);
@@ -81,18 +101,27 @@ fn nothing_garbled_makes_a_program_panic_or_write_for_ever() {
         }
         story.play(100);
         story.mend();
-        assert!(story.world.machines[1..].iter().all(|it| !it.disrupted_a_pod), "seed {seed}");
+        assert!(
+            story.world.machines[1..]
+                .iter()
+                .all(|it| !it.disrupted_a_pod),
+            "seed {seed}"
+        );
     }
 }
 
 #[test]
 fn text_that_is_no_payload_is_refused_with_a_short_reason() {
     let whole = include_str!("formats/1/report.json");
-    let cut = (0..whole.trim_end().len()).filter_map(|end| whole.get(..end)).map(str::to_owned);
+    let cut = (0..whole.trim_end().len())
+        .filter_map(|end| whole.get(..end))
+        .map(str::to_owned);
     let deep = format!(r#"{{"format":1,"resources":{}"#, r#"{"a":"#.repeat(100_000));
     let long = format!(r#"{{"format":"{}"}}"#, "x".repeat(1 << 20));
     for text in cut.chain([deep, long]) {
-        let reason = decode::<nodewright_api::protocol::Report>(&text).unwrap_err().to_string();
+        let reason = decode::<nodewright_api::protocol::Report>(&text)
+            .unwrap_err()
+            .to_string();
         assert!(reason.len() < 300, "{reason}");
     }
 }

@@ -64,15 +64,36 @@ enum Action {
 
 impl Protocol {
     fn new(trouble: Trouble, without: Option<Guard>) -> Self {
-        let mut setup = Setup { without, ..Setup::default() };
+        let mut setup = Setup {
+            without,
+            ..Setup::default()
+        };
         setup.settings.disruption_backoff = GoDuration(Duration::ZERO);
-        setup.apply("r", json!({"packages": {"p": {"version": "1", "interrupt": {"type": "reboot"}}}}), None);
-        Self { setup, nodes: if trouble == Trouble::Admin(3) { 1 } else { 2 }, trouble }
+        setup.apply(
+            "r",
+            json!({"packages": {"p": {"version": "1", "interrupt": {"type": "reboot"}}}}),
+            None,
+        );
+        Self {
+            setup,
+            nodes: if trouble == Trouble::Admin(3) { 1 } else { 2 },
+            trouble,
+        }
     }
 
     fn ordinary_actions(&self) -> Vec<Action> {
-        let of_node = |n| [Action::Reconcile(n), Action::DeliverGrant(n), Action::Work(n), Action::Report(n)];
-        (0..self.nodes).flat_map(of_node).chain([Action::Admit, Action::PodSeen]).collect()
+        let of_node = |n| {
+            [
+                Action::Reconcile(n),
+                Action::DeliverGrant(n),
+                Action::Work(n),
+                Action::Report(n),
+            ]
+        };
+        (0..self.nodes)
+            .flat_map(of_node)
+            .chain([Action::Admit, Action::PodSeen])
+            .collect()
     }
 }
 
@@ -81,9 +102,20 @@ impl Model for Protocol {
     type Action = Action;
 
     fn init_states(&self) -> Vec<State> {
-        let (faults_left, pods_left) = if let Trouble::Admin(edits) = self.trouble { (edits, 1) } else { (1, 0) };
+        let (faults_left, pods_left) = if let Trouble::Admin(edits) = self.trouble {
+            (edits, 1)
+        } else {
+            (1, 0)
+        };
         let world = World::new(self.nodes, &self.setup);
-        vec![State { world, faults_left, pods_left, power_cuts: 0, late_write: None, stale_slots: None }]
+        vec![State {
+            world,
+            faults_left,
+            pods_left,
+            power_cuts: 0,
+            late_write: None,
+            stale_slots: None,
+        }]
     }
 
     fn actions(&self, state: &State, actions: &mut Vec<Action>) {
@@ -104,12 +136,20 @@ impl Model for Protocol {
         let write = match action {
             Reconcile(n) => Some(before.reconcile(n, &before.slots, setup)?),
             FreezeReconciler => Some(before.reconcile(0, &before.slots, setup)?),
-            ReconcileWithStaleSlots => Some(before.reconcile(0, last.stale_slots.as_ref()?, setup)?),
+            ReconcileWithStaleSlots => {
+                Some(before.reconcile(0, last.stale_slots.as_ref()?, setup)?)
+            }
             Admit | FreezeAdmission => Some(before.admit(setup)?),
             Thaw => Some(last.late_write.clone()?),
             Work(n) if before.machines[n].tasks.is_empty() => return None,
-            Report(n) if before.machines[n].report.as_ref() == Some(&before.machines[n].outbox) => return None,
-            DeliverGrant(n) if before.machines[n].grant.as_ref()? == &before.machines[n].planner.grant => return None,
+            Report(n) if before.machines[n].report.as_ref() == Some(&before.machines[n].outbox) => {
+                return None;
+            }
+            DeliverGrant(n)
+                if before.machines[n].grant.as_ref()? == &before.machines[n].planner.grant =>
+            {
+                return None;
+            }
             PodSeen if !before.machines[0].pod_unseen => return None,
             PodLands if last.pods_left == 0 || before.machines[0].pod.is_some() => return None,
             _ => None,
@@ -128,7 +168,9 @@ impl Model for Protocol {
             Report(n) => world.machines[n].report = Some(world.machines[n].outbox.clone()),
             PodSeen => first.pod_unseen = false,
             PodLands if !first.is_schedulable() => return None,
-            PodLands => (first.pod, first.pod_unseen, state.pods_left) = (Some(PodView::default()), true, 0),
+            PodLands => {
+                (first.pod, first.pod_unseen, state.pods_left) = (Some(PodView::default()), true, 0)
+            }
             ToggleCordon => first.admin_sets_cordon(!first.node.cordoned),
             FreezeReconciler | FreezeAdmission => state.late_write = write,
             CopySlots => {
@@ -142,7 +184,10 @@ impl Model for Protocol {
                 state.power_cuts += 1;
             }
         }
-        if matches!(action, ToggleCordon | FreezeReconciler | FreezeAdmission | CopySlots | KillAgent | CutPower) {
+        if matches!(
+            action,
+            ToggleCordon | FreezeReconciler | FreezeAdmission | CopySlots | KillAgent | CutPower
+        ) {
             state.faults_left -= 1;
         }
         // The API server refuses a write whose object has changed since it was read.
@@ -160,14 +205,30 @@ impl Model for Protocol {
     fn properties(&self) -> Vec<Property<Self>> {
         vec![
             Property::always(BUDGET, |_, state: &State| {
-                state.world.machines.iter().filter(|it| it.is_down()).count() <= 1
+                state
+                    .world
+                    .machines
+                    .iter()
+                    .filter(|it| it.is_down())
+                    .count()
+                    <= 1
             }),
-            Property::always(DRAINED, |_, state: &State| state.world.machines.iter().all(|it| !it.disrupted_a_pod)),
+            Property::always(DRAINED, |_, state: &State| {
+                state.world.machines.iter().all(|it| !it.disrupted_a_pod)
+            }),
             Property::always(THEIRS, |_, state: &State| {
-                state.world.machines.iter().all(|it| it.node.cordoned || !it.admin_cordon)
+                state
+                    .world
+                    .machines
+                    .iter()
+                    .all(|it| it.node.cordoned || !it.admin_cordon)
             }),
             Property::always(ONCE, |_, state: &State| {
-                state.world.machines.iter().all(|it| it.reboots <= 1 + state.power_cuts)
+                state
+                    .world
+                    .machines
+                    .iter()
+                    .all(|it| it.reboots <= 1 + state.power_cuts)
             }),
             Property::always(CLEAN, |model: &Self, state: &State| {
                 let given_back = |it: &crate::world::Machine| {
@@ -188,9 +249,16 @@ impl Model for Protocol {
 }
 
 fn holds(trouble: Trouble) {
-    let checker = Protocol::new(trouble, None).checker().finish_when(HasDiscoveries::AnyFailures).spawn_bfs().join();
-    let violations: Vec<_> =
-        checker.discoveries().into_iter().map(|(name, path)| (name, path.into_actions())).collect();
+    let checker = Protocol::new(trouble, None)
+        .checker()
+        .finish_when(HasDiscoveries::AnyFailures)
+        .spawn_bfs()
+        .join();
+    let violations: Vec<_> = checker
+        .discoveries()
+        .into_iter()
+        .map(|(name, path)| (name, path.into_actions()))
+        .collect();
     assert!(violations.is_empty(), "{violations:?}");
     println!("{trouble:?}: {} states", checker.unique_state_count());
 }
@@ -220,7 +288,9 @@ fn the_model_finds_the_fault_when_a_guard_is_taken_out() {
         (Guard::UncachedPodList, Trouble::Admin(3), DRAINED),
         (Guard::ManagedFields, Trouble::Admin(3), THEIRS),
     ] {
-        let checker = Protocol::new(trouble, Some(guard)).checker().finish_when(HasDiscoveries::AnyOf([broken].into()));
+        let checker = Protocol::new(trouble, Some(guard))
+            .checker()
+            .finish_when(HasDiscoveries::AnyOf([broken].into()));
         assert!(
             checker.spawn_bfs().join().discovery(broken).is_some(),
             "without {guard:?} it still holds that {broken}"

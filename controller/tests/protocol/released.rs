@@ -26,34 +26,63 @@ use crate::formats::{assert_holds, fixture};
 
 fn all<K: DeserializeOwned>(kind: &str) -> Vec<K> {
     let objects: Vec<Value> = from_value(fixture("bebe6f6/cluster")).unwrap();
-    objects.into_iter().filter(|object| object["kind"] == kind).map(|object| from_value(object).unwrap()).collect()
+    objects
+        .into_iter()
+        .filter(|object| object["kind"] == kind)
+        .map(|object| from_value(object).unwrap())
+        .collect()
 }
 
 fn opened<T: Serialize + DeserializeOwned>(json: &str) -> T {
     let value = protocol::decode(json).unwrap();
-    assert_holds(&from_str(&protocol::encode(&value)).unwrap(), &from_str(json).unwrap(), "");
+    assert_holds(
+        &from_str(&protocol::encode(&value)).unwrap(),
+        &from_str(json).unwrap(),
+        "",
+    );
     value
 }
 
 fn payload<T: Serialize + DeserializeOwned>(lease: &str) -> T {
-    opened(&all::<Lease>("Lease").iter().find(|it| it.name_any() == lease).unwrap().annotations()[PAYLOAD])
+    opened(
+        &all::<Lease>("Lease")
+            .iter()
+            .find(|it| it.name_any() == lease)
+            .unwrap()
+            .annotations()[PAYLOAD],
+    )
 }
 
 fn last_moment() -> Timestamp {
-    all::<Lease>("Lease").into_iter().filter_map(|lease| Some(time::from_api(lease.spec?.renew_time?.0))).max().unwrap()
+    all::<Lease>("Lease")
+        .into_iter()
+        .filter_map(|lease| Some(time::from_api(lease.spec?.renew_time?.0)))
+        .max()
+        .unwrap()
 }
 
 fn catalog() -> Catalog {
-    let objects =
-        all::<NodeWright>("NodeWright").into_iter().map(|it| ((Group::NodeWright, it.name_any()), it.into())).collect();
-    let policies =
-        all::<DeploymentPolicy>("DeploymentPolicy").into_iter().map(|it| ((Group::NodeWright, it.name_any()), it));
-    let (mut catalog, stored) =
-        (Catalog::new(&objects, &policies.collect()), all::<ControllerRevision>("ControllerRevision"));
+    let objects = all::<NodeWright>("NodeWright")
+        .into_iter()
+        .map(|it| ((Group::NodeWright, it.name_any()), it.into()))
+        .collect();
+    let policies = all::<DeploymentPolicy>("DeploymentPolicy")
+        .into_iter()
+        .map(|it| ((Group::NodeWright, it.name_any()), it));
+    let (mut catalog, stored) = (
+        Catalog::new(&objects, &policies.collect()),
+        all::<ControllerRevision>("ControllerRevision"),
+    );
     for resource in &mut catalog.resources {
-        let packages = &objects[&(Group::NodeWright, resource.name.clone())].spec.packages;
+        let packages = &objects[&(Group::NodeWright, resource.name.clone())]
+            .spec
+            .packages;
         let revision = resource.revise(packages, &stored).unwrap();
-        assert!(!resource.must_store(&revision.id(&resource.uid)), "{} would get a new revision", resource.name);
+        assert!(
+            !resource.must_store(&revision.id(&resource.uid)),
+            "{} would get a new revision",
+            resource.name
+        );
         resource.aim_at(&revision);
     }
     catalog
@@ -64,7 +93,10 @@ fn the_controller_keeps_every_mark_goal_permit_and_slot() {
     let (catalog, slots, now) = (catalog(), payload::<Slots>(SLOT_LEASE), last_moment());
     let (mut tally, mut cordoned) = (Tally::default(), 0);
     for node in all::<Node>("Node").into_iter().map(NodeView::from) {
-        let (grant, report) = (payload::<Grant>(&protocol::grant_name(&node.name)), payload::<Report>(&node.name));
+        let (grant, report) = (
+            payload::<Grant>(&protocol::grant_name(&node.name)),
+            payload::<Report>(&node.name),
+        );
         let decision = decide(Facts {
             node: &node,
             grant: Some(&grant),
@@ -78,25 +110,62 @@ fn the_controller_keeps_every_mark_goal_permit_and_slot() {
             settings: &Settings::default(),
             now,
         });
-        assert_eq!(NodeView { states: node.states.clone(), ..decision.node }, node);
+        assert_eq!(
+            NodeView {
+                states: node.states.clone(),
+                ..decision.node
+            },
+            node
+        );
         let next = decision.grant.unwrap();
-        assert_eq!((next.assignments, next.permit), (grant.assignments, grant.permit), "{}", node.name);
+        assert_eq!(
+            (next.assignments, next.permit),
+            (grant.assignments, grant.permit),
+            "{}",
+            node.name
+        );
         tally.update(&node.uid, decision.seat, decision.standings, now);
         cordoned += usize::from(node.cordoned);
     }
     assert_eq!(cordoned, 2);
-    assert!(slots.rollouts.values().flat_map(|rollout| rollout.batches.values()).any(|batch| batch.state.should_stop));
-    assert_eq!(admit(&slots, &catalog, &tally, &BTreeSet::new()).slots, slots);
+    assert!(
+        slots
+            .rollouts
+            .values()
+            .flat_map(|rollout| rollout.batches.values())
+            .any(|batch| batch.state.should_stop)
+    );
+    assert_eq!(
+        admit(&slots, &catalog, &tally, &BTreeSet::new()).slots,
+        slots
+    );
 }
 
 #[test]
 fn the_agent_runs_nothing_again() {
     let state: HostState = opened(&fixture("bebe6f6/state").to_string());
-    let node = all::<Node>("Node").into_iter().map(NodeView::from).find(|node| node.uid == state.node_uid).unwrap();
+    let node = all::<Node>("Node")
+        .into_iter()
+        .map(NodeView::from)
+        .find(|node| node.uid == state.node_uid)
+        .unwrap();
     let mut planner = Planner::new(state, node.uid, String::new());
     planner.receive(payload(&protocol::grant_name(&node.name)));
     let round = planner.step(last_moment());
-    assert!(round.tasks.iter().all(|task| matches!(task, Task::Host(Work::Collect(_)))), "{:?}", round.tasks);
+    assert!(
+        round
+            .tasks
+            .iter()
+            .all(|task| matches!(task, Task::Host(Work::Collect(_)))),
+        "{:?}",
+        round.tasks
+    );
     assert_eq!(round.report.resources["tuned"].packages.len(), 3);
-    assert!(round.report.resources.values().all(|resource| resource.progress == Progress::Complete));
+    assert!(
+        round
+            .report
+            .resources
+            .values()
+            .all(|resource| resource.progress == Progress::Complete)
+    );
 }

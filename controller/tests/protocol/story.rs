@@ -20,14 +20,22 @@ const IGNORE: &str = "nodewright.nvidia.com/ignore";
 const BAD: &str = "9";
 
 fn set_ignored(node: &mut NodeView, ignored: bool) {
-    let labels = [("half", node.labels.get("half").unwrap().to_owned()), (IGNORE, ignored.to_string())];
+    let labels = [
+        ("half", node.labels.get("half").unwrap().to_owned()),
+        (IGNORE, ignored.to_string()),
+    ];
     node.labels = BTreeMap::from(labels.map(|(key, value)| (key.to_owned(), value))).into();
 }
 
 /// A resource's spec without its packages, and its policy.
 fn pacing(rng: &mut Rng) -> (Value, Option<Value>) {
-    let budget =
-        |rng: &mut Rng| if rng.bool() { json!({"count": rng.u8(1..3)}) } else { json!({"percent": rng.u8(1..70)}) };
+    let budget = |rng: &mut Rng| {
+        if rng.bool() {
+            json!({"count": rng.u8(1..3)})
+        } else {
+            json!({"percent": rng.u8(1..70)})
+        }
+    };
     let pace = |rng: &mut Rng| {
         let rules = json!({"initialBatch": rng.u8(1..3), "failureThreshold": rng.u8(1..3)});
         json!({"budget": budget(rng), "strategy": {["fixed", "linear", "exponential"][rng.usize(..3)]: rules}})
@@ -45,7 +53,8 @@ fn pacing(rng: &mut Rng) -> (Value, Option<Value>) {
         0 => spec["interruptionBudget"] = budget(rng),
         1 => {
             let mut compartment = pace(rng);
-            (compartment["name"], compartment["selector"]) = (json!("odd"), json!({"matchLabels": {"half": "1"}}));
+            (compartment["name"], compartment["selector"]) =
+                (json!("odd"), json!({"matchLabels": {"half": "1"}}));
             spec["deploymentPolicy"] = json!("policy");
             policy = Some(json!({"default": pace(rng), "compartments": [compartment]}));
         }
@@ -56,12 +65,18 @@ fn pacing(rng: &mut Rng) -> (Value, Option<Value>) {
 
 fn packages(rng: &mut Rng, may_fail: bool) -> Value {
     let package = |key: &str| {
-        let version = if may_fail && rng.u8(..4) == 0 { BAD.to_owned() } else { rng.u8(1..4).to_string() };
+        let version = if may_fail && rng.u8(..4) == 0 {
+            BAD.to_owned()
+        } else {
+            rng.u8(1..4).to_string()
+        };
         let mut package = json!({"version": version, "uninstall": {"enabled": rng.bool()}, "configMap": {"a": rng.u8(..2).to_string()}});
         if let Some(kind) = ["reboot", "noop"].get(rng.usize(..4)) {
             package["interrupt"] = json!({"type": kind});
         }
-        rng.choice([true, true, false]).filter(|keep| *keep).map(|_| (key.to_owned(), package))
+        rng.choice([true, true, false])
+            .filter(|keep| *keep)
+            .map(|_| (key.to_owned(), package))
     };
     Value::Object(["p", "q"].into_iter().filter_map(package).collect())
 }
@@ -85,7 +100,16 @@ impl Story {
         let pacings: Vec<_> = (0..rng.usize(1..4)).map(|_| pacing(&mut rng)).collect();
         let (resources, world) = (pacings.len(), World::new(nodes, &setup));
         setup.settings.disruption_backoff = GoDuration(Duration::ZERO);
-        let mut story = Self { seed, rng, setup, world, garbled: false, pacings, edited: false, mended: false };
+        let mut story = Self {
+            seed,
+            rng,
+            setup,
+            world,
+            garbled: false,
+            pacings,
+            edited: false,
+            mended: false,
+        };
         (0..resources).for_each(|index| story.edit(index, true));
         story
     }
@@ -105,8 +129,14 @@ impl Story {
                 4..8 => machine.start_agent(machine.planner.state.clone(), &self.setup, now),
                 8..10 => machine.reboot(&self.setup, now),
                 10..30 if machine.is_schedulable() => {
-                    let shielded_until = self.rng.bool().then(|| time::after(now, Duration::from_secs(25)));
-                    machine.pod = Some(PodView { shielded_until, ..PodView::default() });
+                    let shielded_until = self
+                        .rng
+                        .bool()
+                        .then(|| time::after(now, Duration::from_secs(25)));
+                    machine.pod = Some(PodView {
+                        shielded_until,
+                        ..PodView::default()
+                    });
                 }
                 30..50 => self.pass_time(),
                 50..56 if edits => {
@@ -123,7 +153,10 @@ impl Story {
         let (nodes, resources) = (self.world.machines.len(), self.pacings.len());
         (self.edited, self.mended) = (true, true);
         (0..resources).for_each(|index| self.edit(index, false));
-        self.world.machines.iter_mut().for_each(|machine| set_ignored(&mut machine.node, false));
+        self.world
+            .machines
+            .iter_mut()
+            .for_each(|machine| set_ignored(&mut machine.node, false));
         let mut events = 0;
         for _ in 0..4 {
             self.pass_time();
@@ -177,14 +210,20 @@ impl Story {
                 }
                 self.world.write(write);
             }
-            2 if machine.grant.as_ref().is_some_and(|grant| *grant != machine.planner.grant) => {
+            2 if machine
+                .grant
+                .as_ref()
+                .is_some_and(|grant| *grant != machine.planner.grant) =>
+            {
                 machine.deliver_grant(setup, now)
             }
             3 if !machine.tasks.is_empty() => {
                 let bad = matches!(&machine.tasks[0], Task::Host(Work::Stage(job)) if job.record.spec().version == BAD && !job.record.is_uninstalling());
                 machine.work(bad && index.is_multiple_of(2), setup, now);
             }
-            4 if machine.report.as_ref() != Some(&machine.outbox) => machine.report = Some(machine.outbox.clone()),
+            4 if machine.report.as_ref() != Some(&machine.outbox) => {
+                machine.report = Some(machine.outbox.clone())
+            }
             _ => return false,
         }
         if !self.garbled {
@@ -208,22 +247,30 @@ impl Story {
         let Write::Slots(next) = write else { return };
         for machine in machines {
             let (uid, node) = (&machine.node.uid, &machine.node);
-            let Some(slot) = next.slots.get(uid).filter(|slot| slot.disrupt) else { continue };
+            let Some(slot) = next.slots.get(uid).filter(|slot| slot.disrupt) else {
+                continue;
+            };
             if old.get(uid).is_some_and(|old| old.disrupt) {
                 continue;
             }
             let resource = self.setup.catalog.of(&slot.purpose).unwrap();
             let peers = || {
-                machines
-                    .iter()
-                    .filter(|it| resource.selects(&it.node) && resource.matches(&it.node) == resource.matches(node))
+                machines.iter().filter(|it| {
+                    resource.selects(&it.node)
+                        && resource.matches(&it.node) == resource.matches(node)
+                })
             };
-            let ceiling =
-                resource.compartment(resource.matches(node).first().copied()).1.budget.ceiling(peers().count(), 10);
+            let ceiling = resource
+                .compartment(resource.matches(node).first().copied())
+                .1
+                .budget
+                .ceiling(peers().count(), 10);
             // Those admitted in the same write for other resources may have come after it, under their own budgets.
             let counts = |it: &&Machine| {
-                let was_down =
-                    |now: &Slot| old.get(&it.node.uid).is_some_and(|old| old.disrupt && old.ticket == now.ticket);
+                let was_down = |now: &Slot| {
+                    old.get(&it.node.uid)
+                        .is_some_and(|old| old.disrupt && old.ticket == now.ticket)
+                };
                 next.slots
                     .get(&it.node.uid)
                     .is_some_and(|it| it.disrupt && (was_down(it) || it.purpose == slot.purpose))
@@ -240,19 +287,45 @@ impl Story {
     /// A stage starts only after the node's earlier resources, and any barrier, and within an explicit budget.
     fn check_order(&self, index: usize, before: &[Task]) {
         let machine = &self.world.machines[index];
-        assert!(!machine.disrupted_a_pod, "seed {}: node {index} was not drained", self.seed);
-        let is_complete =
-            |machine: &Machine, name: &str| machine.planner.state.resources.get(name).is_some_and(|it| it.complete);
+        assert!(
+            !machine.disrupted_a_pod,
+            "seed {}: node {index} was not drained",
+            self.seed
+        );
+        let is_complete = |machine: &Machine, name: &str| {
+            machine
+                .planner
+                .state
+                .resources
+                .get(name)
+                .is_some_and(|it| it.complete)
+        };
         for task in machine.tasks.iter().filter(|task| !before.contains(task)) {
-            let Task::Host(Work::Stage(job)) = task else { continue };
+            let Task::Host(Work::Stage(job)) = task else {
+                continue;
+            };
             let resources = &self.setup.catalog.resources;
-            let granted = |it: &&Resource| machine.planner.grant.assignment(&it.uid).is_some() || !self.edited;
-            for earlier in resources.iter().take_while(|it| it.name != job.resource).filter(granted) {
+            let granted = |it: &&Resource| {
+                machine.planner.grant.assignment(&it.uid).is_some() || !self.edited
+            };
+            for earlier in resources
+                .iter()
+                .take_while(|it| it.name != job.resource)
+                .filter(granted)
+            {
                 let is_empty = earlier.revisions.values().any(|it| it.versions.is_empty());
                 let done = |machine: &Machine| {
-                    !earlier.selects(&machine.node) || is_empty || is_complete(machine, &earlier.name)
+                    !earlier.selects(&machine.node)
+                        || is_empty
+                        || is_complete(machine, &earlier.name)
                 };
-                assert!(done(machine), "seed {}: {} ran before {}", self.seed, job.resource, earlier.name);
+                assert!(
+                    done(machine),
+                    "seed {}: {} ran before {}",
+                    self.seed,
+                    job.resource,
+                    earlier.name
+                );
                 if earlier.spec.sequencing == Sequencing::All && !self.edited {
                     assert!(
                         self.world.machines.iter().all(done),
@@ -262,7 +335,12 @@ impl Story {
                     );
                 }
             }
-            let budget = resources.iter().find(|it| it.name == job.resource).unwrap().spec.interruption_budget;
+            let budget = resources
+                .iter()
+                .find(|it| it.name == job.resource)
+                .unwrap()
+                .spec
+                .interruption_budget;
             let works = |it: &&Machine| {
                 it.tasks
                     .iter()
@@ -280,6 +358,9 @@ impl Story {
 
     fn pass_time(&mut self) {
         self.world.now = time::after(self.world.now, Duration::from_secs(10));
-        self.world.machines.iter_mut().for_each(|machine| machine.deliver_grant(&self.setup, self.world.now));
+        self.world
+            .machines
+            .iter_mut()
+            .for_each(|machine| machine.deliver_grant(&self.setup, self.world.now));
     }
 }

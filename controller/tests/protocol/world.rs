@@ -47,8 +47,12 @@ pub enum Guard {
 impl Setup {
     /// Creates or edits a resource.
     pub fn apply(&mut self, name: &str, spec: Value, policy: Option<Value>) {
-        let old =
-            self.catalog.resources.iter().position(|it| it.name == name).map(|at| self.catalog.resources.remove(at));
+        let old = self
+            .catalog
+            .resources
+            .iter()
+            .position(|it| it.name == name)
+            .map(|at| self.catalog.resources.remove(at));
         let generation = old.as_ref().map_or(1, |old| old.generation + 1);
         let metadata = json!({"name": name, "uid": name, "generation": generation});
         let object: NodeWright = from_value(json!({"metadata": metadata, "spec": spec})).unwrap();
@@ -56,13 +60,20 @@ impl Setup {
         let revision = Revision::new(&object.spec.packages, generation, None).unwrap();
         let id = revision.id(&resource.uid);
         resource.policy = policy.map(|policy| from_value(policy).unwrap());
-        resource.revisions = old.as_ref().map(|old| old.revisions.clone()).unwrap_or_default();
+        resource.revisions = old
+            .as_ref()
+            .map(|old| old.revisions.clone())
+            .unwrap_or_default();
         if old.is_none_or(|old| old.target.as_ref() != Some(&id)) {
-            resource.revisions.insert(id.clone(), Summary::of(&revision, generation));
+            resource
+                .revisions
+                .insert(id.clone(), Summary::of(&revision, generation));
         }
         resource.target = Some(id.clone());
         self.revisions.entry(id).or_insert(Arc::new(revision));
-        self.catalog.versions.insert(resource.uid.clone(), (generation, false, false));
+        self.catalog
+            .versions
+            .insert(resource.uid.clone(), (generation, false, false));
         self.catalog.resources.push(resource);
         self.catalog.resources.sort_by(|a, b| a.name.cmp(&b.name));
     }
@@ -130,12 +141,17 @@ impl World {
             machine.report = Some(machine.outbox.clone());
             machine
         });
-        Self { machines: machines.collect(), slots: Slots::default(), now }
+        Self {
+            machines: machines.collect(),
+            slots: Slots::default(),
+            now,
+        }
     }
 
     pub fn decide(&self, index: usize, slots: &Slots, setup: &Setup) -> Decision {
         let machine = &self.machines[index];
-        let (mut node, mut grant, mut slots) = (machine.node.clone(), machine.grant.clone(), slots.clone());
+        let (mut node, mut grant, mut slots) =
+            (machine.node.clone(), machine.grant.clone(), slots.clone());
         match setup.without {
             Some(Guard::ManagedFields) => node.theirs.clear(),
             Some(Guard::ClosedTickets) if slots != self.slots => {
@@ -145,7 +161,10 @@ impl World {
             _ => {}
         }
         // A stale leader gets one write here, so it is spared the roll call that would take it another.
-        if let (Some(grant), Some(report)) = (grant.as_mut().filter(|_| slots != self.slots), &machine.report) {
+        if let (Some(grant), Some(report)) = (
+            grant.as_mut().filter(|_| slots != self.slots),
+            &machine.report,
+        ) {
             grant.roll_call = Some(report.answered);
         }
         let with = |pods: &[PodView]| {
@@ -163,21 +182,40 @@ impl World {
                 now: self.now,
             })
         };
-        let cached = with(if machine.pod_unseen { &[] } else { machine.pod.as_slice() });
-        let lists =
-            cached.effects.needs_fresh_pods && machine.pod_unseen && setup.without != Some(Guard::UncachedPodList);
-        if lists { with(machine.pod.as_slice()) } else { cached }
+        let cached = with(if machine.pod_unseen {
+            &[]
+        } else {
+            machine.pod.as_slice()
+        });
+        let lists = cached.effects.needs_fresh_pods
+            && machine.pod_unseen
+            && setup.without != Some(Guard::UncachedPodList);
+        if lists {
+            with(machine.pod.as_slice())
+        } else {
+            cached
+        }
     }
 
     /// The one write that a reconciler with this view of the slots would make.
     pub fn reconcile(&self, index: usize, slots: &Slots, setup: &Setup) -> Option<Write> {
         let (machine, mut decision) = (&self.machines[index], self.decide(index, slots, setup));
         decision.node.theirs = machine.node.theirs.clone();
-        let assignments = decision.grant.iter_mut().flat_map(|grant| &mut grant.assignments);
-        assignments.filter(|it| it.order == UNPLACED).for_each(|it| it.order = 0);
+        let assignments = decision
+            .grant
+            .iter_mut()
+            .flat_map(|grant| &mut grant.assignments);
+        assignments
+            .filter(|it| it.order == UNPLACED)
+            .for_each(|it| it.order = 0);
         // Labels decide nothing, and would only multiply the states.
         decision.node.states = machine.node.states.clone();
-        if decision.effects.pod_actions.iter().any(|(_, action)| matches!(action, PodAction::Evict { .. })) {
+        if decision
+            .effects
+            .pod_actions
+            .iter()
+            .any(|(_, action)| matches!(action, PodAction::Evict { .. }))
+        {
             Some(Write::Evict(index))
         } else if decision.node != machine.node {
             Some(Write::Node(index, Box::new(decision.node)))
@@ -193,13 +231,24 @@ impl World {
         let mut tally = Tally::default();
         for (index, machine) in self.machines.iter().enumerate() {
             let decision = self.decide(index, &self.slots, setup);
-            tally.update(&machine.node.uid, decision.seat, decision.standings, self.now);
+            tally.update(
+                &machine.node.uid,
+                decision.seat,
+                decision.standings,
+                self.now,
+            );
         }
         tally
     }
 
     pub fn admit(&self, setup: &Setup) -> Option<Write> {
-        let slots = admit(&self.slots, &setup.catalog, &self.tally(setup), &BTreeSet::new()).slots;
+        let slots = admit(
+            &self.slots,
+            &setup.catalog,
+            &self.tally(setup),
+            &BTreeSet::new(),
+        )
+        .slots;
         (slots != self.slots).then_some(Write::Slots(slots))
     }
 
@@ -208,11 +257,21 @@ impl World {
             Write::Node(index, next) => {
                 let node = &mut self.machines[index].node;
                 // Changing a field makes the writer its manager.
-                let theirs = if next.cordoned == node.cordoned { node.theirs.clone() } else { BTreeSet::new() };
-                *node = NodeView { theirs, boot_id: node.boot_id.clone(), ..*next };
+                let theirs = if next.cordoned == node.cordoned {
+                    node.theirs.clone()
+                } else {
+                    BTreeSet::new()
+                };
+                *node = NodeView {
+                    theirs,
+                    boot_id: node.boot_id.clone(),
+                    ..*next
+                };
             }
             Write::Grant(index, grant) => self.machines[index].grant = Some(*grant),
-            Write::Evict(index) => (self.machines[index].pod, self.machines[index].pod_unseen) = (None, false),
+            Write::Evict(index) => {
+                (self.machines[index].pod, self.machines[index].pod_unseen) = (None, false)
+            }
             Write::Slots(slots) => self.slots = slots,
         }
     }
@@ -220,11 +279,17 @@ impl World {
 
 impl Machine {
     pub fn is_down(&self) -> bool {
-        self.node.ledger().is_some_and(|ledger| ledger.cycle.is_some())
+        self.node
+            .ledger()
+            .is_some_and(|ledger| ledger.cycle.is_some())
     }
 
     pub fn is_schedulable(&self) -> bool {
-        !self.node.cordoned && self.node.taints().all(|taint| taint.effect == Effect::PreferNoSchedule)
+        !self.node.cordoned
+            && self
+                .node
+                .taints()
+                .all(|taint| taint.effect == Effect::PreferNoSchedule)
     }
 
     /// As `kubectl cordon` and `uncordon`, which send nothing if the node already is so.
@@ -250,8 +315,10 @@ impl Machine {
     }
 
     pub fn deliver_grant(&mut self, setup: &Setup, now: Timestamp) {
-        self.planner
-            .receive(self.grant.clone().unwrap_or(Grant { node_uid: self.node.uid.clone(), ..Grant::default() }));
+        self.planner.receive(self.grant.clone().unwrap_or(Grant {
+            node_uid: self.node.uid.clone(),
+            ..Grant::default()
+        }));
         self.step(setup, now, false);
     }
 
@@ -262,18 +329,32 @@ impl Machine {
             Task::Host(Work::Interrupt(it)) if it.interrupt.kind == InterruptKind::Reboot => {
                 return self.reboot(setup, now);
             }
-            Task::Confirm(permit) => self.node.backs(permit) || setup.without == Some(Guard::AgentReadsItsNode),
+            Task::Confirm(permit) => {
+                self.node.backs(permit) || setup.without == Some(Guard::AgentReadsItsNode)
+            }
             _ => !fails,
         };
         let failure = (!succeeds).then(|| Failure::new(FailureReason::StepFailed, ""));
-        self.planner.finish(&task, Outcome { failure, ..Outcome::default() }, now);
+        self.planner.finish(
+            &task,
+            Outcome {
+                failure,
+                ..Outcome::default()
+            },
+            now,
+        );
         self.step(setup, now, true);
     }
 
     /// `new` is false where the agent can only be re-attaching to disruptive work that has already begun.
     fn step(&mut self, setup: &Setup, now: Timestamp, new: bool) {
         for _ in 0..100 {
-            let running = self.planner.state.resources.values().any(|resource| resource.is_running());
+            let running = self
+                .planner
+                .state
+                .resources
+                .values()
+                .any(|resource| resource.is_running());
             let round = self.planner.step(now);
             self.outbox = round.report;
             let mut again = false;
@@ -284,12 +365,20 @@ impl Machine {
                     _ => {
                         let disruptive = matches!(&task, Task::Host(Work::Stage(job)) if job.record.needs().is_some())
                             || matches!(task, Task::Host(Work::Interrupt(_)));
-                        self.disrupted_a_pod |= disruptive && (new || !running) && self.pod.is_some();
+                        self.disrupted_a_pod |=
+                            disruptive && (new || !running) && self.pod.is_some();
                         self.tasks.push(task);
                         continue;
                     }
                 };
-                self.planner.finish(&task, Outcome { revision, ..Outcome::default() }, now);
+                self.planner.finish(
+                    &task,
+                    Outcome {
+                        revision,
+                        ..Outcome::default()
+                    },
+                    now,
+                );
                 again = true;
             }
             if !again {

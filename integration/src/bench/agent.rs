@@ -28,19 +28,33 @@ pub fn join(lab: &Lab, host: &str) {
         lab.start_agent_on(host);
         spin("the agent runs", || Process::agent(host));
         let start = Instant::now();
-        (history.first("the node is released", |node| node.name_any() == host && !node.is_gated()).seen - start, floor)
+        (
+            history
+                .first("the node is released", |node| {
+                    node.name_any() == host && !node.is_gated()
+                })
+                .seen
+                - start,
+            floor,
+        )
     };
     let (ours, floor): (Vec<_>, Vec<_>) = (0..RUNS).map(run).unzip();
     let (ours, floor) = (Times::of(ours.into_iter()), Times::of(floor.into_iter()));
     println!("\n{}", Case::Join.title());
     println!("  start to untaint  {ours}");
-    println!("  floor             {floor}  ours takes {:.1} times as long", ours.median() / floor.median());
+    println!(
+        "  floor             {floor}  ours takes {:.1} times as long",
+        ours.median() / floor.median()
+    );
 }
 
 /// Reading the grant and the revision, fetching and running the package with one flush, the report and the untaint.
 fn floor(lab: &Lab, host: &str) -> Duration {
     let digest = sha256(&package_layer("bench-0", "1.0.0", &[("apply", "true")]).blob);
-    let (image, lease) = (format!("http://{REGISTRY}/v2/bench-0"), format!("{LEASES}/floor"));
+    let (image, lease) = (
+        format!("http://{REGISTRY}/v2/bench-0"),
+        format!("{LEASES}/floor"),
+    );
     lab.delete(LEASES);
     lab.create(LEASES, &json!({"metadata": {"name": "floor"}}));
 
@@ -72,6 +86,9 @@ pub fn idle(lab: &Lab, host: &str) -> Result<()> {
     std::thread::sleep(IDLE);
     let millicores = (agent.cpu() - before).as_secs_f64() / IDLE.as_secs_f64() * 1000.0;
     println!("\n{}", Case::Idle.title());
-    println!("  {:.1} MiB resident, and {millicores:.3} millicores over {IDLE:?}", agent.resident_mib());
+    println!(
+        "  {:.1} MiB resident, and {millicores:.3} millicores over {IDLE:?}",
+        agent.resident_mib()
+    );
     Ok(())
 }

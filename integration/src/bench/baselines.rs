@@ -18,7 +18,9 @@ pub fn pod_chains(lab: &Lab, host: &str, pods: usize) -> Vec<Vec<Duration>> {
     stage_pod(lab, host, "warm-up");
     let chain = |chain| {
         let start = Instant::now();
-        (0..pods).map(|index| stage_pod(lab, host, &format!("stage-{chain}-{index}")) - start).collect()
+        (0..pods)
+            .map(|index| stage_pod(lab, host, &format!("stage-{chain}-{index}")) - start)
+            .collect()
     };
     (0..CHAINS).map(chain).collect()
 }
@@ -29,16 +31,27 @@ fn stage_pod(lab: &Lab, host: &str, name: &str) -> Instant {
     // Neither the scheduler nor the pod network is counted against it.
     stage["spec"]["nodeName"] = json!(host);
     stage["spec"]["hostNetwork"] = json!(true);
-    stage["spec"]["initContainers"] =
-        json!(["init", "step", "check"].map(|name| json!({"name": name, "image": "busybox:1", "command": ["true"]})));
+    stage["spec"]["initContainers"] = json!(
+        ["init", "step", "check"]
+            .map(|name| json!({"name": name, "image": "busybox:1", "command": ["true"]}))
+    );
 
     let mut history = lab.record(Api::<Pod>::namespaced(lab.client.clone(), "default"));
     lab.create_pod(&stage);
     let has_run = |pod: &Pod| {
-        let last = pod.status.as_ref()?.init_container_statuses.as_ref()?.last()?;
+        let last = pod
+            .status
+            .as_ref()?
+            .init_container_statuses
+            .as_ref()?
+            .last()?;
         last.state.as_ref()?.terminated.as_ref().map(drop)
     };
-    let ended = history.first("the pod has run", |pod| pod.name_any() == name && has_run(pod).is_some()).seen;
+    let ended = history
+        .first("the pod has run", |pod| {
+            pod.name_any() == name && has_run(pod).is_some()
+        })
+        .seen;
     lab.delete(&format!("/api/v1/namespaces/default/pods/{name}"));
     ended
 }
@@ -48,7 +61,10 @@ pub fn floor(lab: &Lab, host: &str, case: Case, spec: &Value) -> Duration {
     lab.reset();
     lab.delete(LEASES);
     lab.create(LEASES, &json!({"metadata": {"name": "floor"}}));
-    lab.on(host, r"printf '#!/bin/bash\nset -eu\ntrue\n' > /lab/step; chmod +x /lab/step");
+    lab.on(
+        host,
+        r"printf '#!/bin/bash\nset -eu\ntrue\n' > /lab/step; chmod +x /lab/step",
+    );
     let mut scripts = "/lab/step; /lab/step; ".repeat(case.packages());
     // The revision, the grant and the report.
     let mut lease_writes = 3;
@@ -65,7 +81,10 @@ pub fn floor(lab: &Lab, host: &str, case: Case, spec: &Value) -> Duration {
     let start = Instant::now();
     lab.apply(resource);
     for write in 0..lease_writes {
-        lab.patch(&format!("{LEASES}/floor"), json!({"metadata": {"annotations": {"write": write.to_string()}}}));
+        lab.patch(
+            &format!("{LEASES}/floor"),
+            json!({"metadata": {"annotations": {"write": write.to_string()}}}),
+        );
     }
     lab.on(host, &scripts);
     (0..node_writes).for_each(|write| lab.annotate(host, "write", &write.to_string()));

@@ -53,7 +53,14 @@ pub enum Case {
 impl Case {
     fn title(self) -> String {
         let value = self.to_possible_value().expect("no case is hidden");
-        format!("{}: {}", value.get_name(), value.get_help().map(ToString::to_string).unwrap_or_default())
+        format!(
+            "{}: {}",
+            value.get_name(),
+            value
+                .get_help()
+                .map(ToString::to_string)
+                .unwrap_or_default()
+        )
     }
 
     fn packages(self) -> usize {
@@ -77,7 +84,8 @@ impl Case {
     fn spec(self, lab: &Lab, host: &str) -> Value {
         let mut packages = json!({});
         for index in 0..self.packages() {
-            let mut package = lab.push_package(&format!("bench-{index}"), "1.0.0", &[("apply", "true")]);
+            let mut package =
+                lab.push_package(&format!("bench-{index}"), "1.0.0", &[("apply", "true")]);
             if index > 0 {
                 package["dependsOn"] = json!({format!("p{}", index - 1): "1.0.0"});
             }
@@ -86,14 +94,20 @@ impl Case {
             }
             packages[format!("p{index}")] = package;
         }
-        on_nodes(&[host], json!({"runtimeRequired": true, "packages": packages}))
+        on_nodes(
+            &[host],
+            json!({"runtimeRequired": true, "packages": packages}),
+        )
     }
 }
 
 pub fn run(lab: &Lab, only: &[Case], sizes: &[usize]) -> Result<()> {
     let [host, _] = lab.spare_hosts();
     let wanted = |case: &Case| only.is_empty() || only.contains(case);
-    let cases: Vec<_> = [Case::Gate, Case::Chain, Case::Service].into_iter().filter(wanted).collect();
+    let cases: Vec<_> = [Case::Gate, Case::Chain, Case::Service]
+        .into_iter()
+        .filter(wanted)
+        .collect();
     let load = std::fs::read_to_string("/proc/loadavg")?;
     let cores = std::thread::available_parallelism()?;
     println!(
@@ -102,20 +116,34 @@ pub fn run(lab: &Lab, only: &[Case], sizes: &[usize]) -> Result<()> {
     );
 
     if let Some(pods) = cases.iter().map(|case| case.pods()).max() {
-        lab.on(host, &format!("echo '{SERVICE_UNIT}' > /run/systemd/system/{SERVICE}; systemctl daemon-reload"));
+        lab.on(
+            host,
+            &format!(
+                "echo '{SERVICE_UNIT}' > /run/systemd/system/{SERVICE}; systemctl daemon-reload"
+            ),
+        );
         let pod_chains = baselines::pod_chains(lab, host, pods);
         for case in cases {
             let spec = case.spec(lab, host);
             // The first run puts the images on the node.
-            let runs: Vec<_> = (0..=RUNS).map(|_| apply_to_untaint(lab, host, &spec)).skip(1).collect();
+            let runs: Vec<_> = (0..=RUNS)
+                .map(|_| apply_to_untaint(lab, host, &spec))
+                .skip(1)
+                .collect();
             let ours = Times::of(runs.iter().map(|(time, _)| *time));
             let pods = Times::of(pod_chains.iter().map(|chain| chain[case.pods() - 1]));
             let floor = Times::of((0..RUNS).map(|_| baselines::floor(lab, host, case, &spec)));
 
             println!("\n{}", case.title());
             println!("  apply to untaint  {ours}");
-            println!("  pod baseline      {pods}  ours is {:.1} times faster", pods.median() / ours.median());
-            println!("  floor             {floor}  ours takes {:.1} times as long", ours.median() / floor.median());
+            println!(
+                "  pod baseline      {pods}  ours is {:.1} times faster",
+                pods.median() / ours.median()
+            );
+            println!(
+                "  floor             {floor}  ours takes {:.1} times as long",
+                ours.median() / floor.median()
+            );
             print_writes(runs.into_iter().map(|(_, writes)| writes).collect());
         }
     }
@@ -138,7 +166,10 @@ pub fn run(lab: &Lab, only: &[Case], sizes: &[usize]) -> Result<()> {
         agent::idle(lab, host)?;
     }
     // These come last, since they replace the cluster.
-    [Case::Fleet, Case::Rolling, Case::Mixed].into_iter().filter(wanted).try_for_each(|case| fleet::run(case, sizes))
+    [Case::Fleet, Case::Rolling, Case::Mixed]
+        .into_iter()
+        .filter(wanted)
+        .try_for_each(|case| fleet::run(case, sizes))
 }
 
 /// Waits for a moment that starts or ends a measurement. The harness's waits slow down as they go on.
@@ -148,7 +179,10 @@ fn spin<T>(what: &str, probe: impl Fn() -> Option<T>) -> T {
         if let Some(found) = probe() {
             return found;
         }
-        assert!(start.elapsed() < Duration::from_secs(60), "gave up waiting until {what}");
+        assert!(
+            start.elapsed() < Duration::from_secs(60),
+            "gave up waiting until {what}"
+        );
         std::thread::sleep(Duration::from_millis(3));
     }
 }
@@ -159,7 +193,11 @@ fn apply_to_untaint(lab: &Lab, host: &str, spec: &Value) -> (Duration, Vec<Call>
     lab.wait_until_quiet(QUIET);
     let (mut history, audit, start) = (lab.record_nodes(), lab.audit(), Instant::now());
     lab.apply(manifest("bench", spec.clone()));
-    let released = history.first("the node is released", |node| node.name_any() == host && !node.is_gated()).seen;
+    let released = history
+        .first("the node is released", |node| {
+            node.name_any() == host && !node.is_gated()
+        })
+        .seen;
     lab.wait_status("bench", "complete");
     lab.wait_until_quiet(QUIET);
     (released - start, audit.our_writes())
@@ -169,10 +207,19 @@ fn print_writes(mut runs: Vec<Vec<Call>>) {
     runs.sort_by_key(Vec::len);
     let median = &runs[runs.len() / 2];
     let mut counts = BTreeMap::<_, usize>::new();
-    median.iter().for_each(|call| *counts.entry(&call.resource).or_default() += 1);
-    let kinds: Vec<_> = counts.iter().map(|(resource, count)| format!("{count} {resource}")).collect();
+    median
+        .iter()
+        .for_each(|call| *counts.entry(&call.resource).or_default() += 1);
+    let kinds: Vec<_> = counts
+        .iter()
+        .map(|(resource, count)| format!("{count} {resource}"))
+        .collect();
     let (least, most) = (runs[0].len(), runs[runs.len() - 1].len());
-    println!("  our API writes    {:>6}   ({least} to {most})  {}", median.len(), kinds.join(", "));
+    println!(
+        "  our API writes    {:>6}   ({least} to {most})  {}",
+        median.len(),
+        kinds.join(", ")
+    );
 }
 
 /// Sorted measurements, in seconds.
@@ -192,6 +239,12 @@ impl Times {
 
 impl std::fmt::Display for Times {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{:6.3} s ({:.3} to {:.3})", self.median(), self.0[0], self.0[self.0.len() - 1])
+        write!(
+            f,
+            "{:6.3} s ({:.3} to {:.3})",
+            self.median(),
+            self.0[0],
+            self.0[self.0.len() - 1]
+        )
     }
 }

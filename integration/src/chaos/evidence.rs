@@ -77,11 +77,16 @@ pub struct Evidence {
 }
 
 pub fn version_of(object: &Value) -> u64 {
-    object["metadata"]["resourceVersion"].as_str().and_then(|it| it.parse().ok()).unwrap_or(0)
+    object["metadata"]["resourceVersion"]
+        .as_str()
+        .and_then(|it| it.parse().ok())
+        .unwrap_or(0)
 }
 
 fn sighting(node: &Node, listed: bool, deleted: bool) -> Sighting {
-    let ledger = node.annotation("nodewright.nvidia.com/claims").and_then(|it| serde_json::from_str(it).ok());
+    let ledger = node
+        .annotation("nodewright.nvidia.com/claims")
+        .and_then(|it| serde_json::from_str(it).ok());
     let cycle = ledger.map_or(Value::Null, |mut ledger: Value| ledger["cycle"].take());
     Sighting {
         at: Timestamp::now(),
@@ -93,7 +98,10 @@ fn sighting(node: &Node, listed: bool, deleted: bool) -> Sighting {
         gated: node.is_gated(),
         cordoned: node.is_cordoned(),
         admin_taint: node.has_taint(ADMIN_TAINT),
-        disrupting: node.taints().iter().any(|taint| taint.value.as_deref() == Some("disrupting")),
+        disrupting: node
+            .taints()
+            .iter()
+            .any(|taint| taint.value.as_deref() == Some("disrupting")),
         cycle: cycle["ticket"].as_u64().filter(|_| cycle["exempt"] != true),
     }
 }
@@ -107,35 +115,59 @@ pub struct Recorder {
 impl Recorder {
     pub fn start(lab: &Lab) -> Self {
         let nodes = Arc::new(Mutex::new(Vec::new()));
-        let (seen, mut events) = (nodes.clone(), watcher(Api::all(lab.client.clone()), Default::default()).boxed());
+        let (seen, mut events) = (
+            nodes.clone(),
+            watcher(Api::all(lab.client.clone()), Default::default()).boxed(),
+        );
         let watch = lab.spawn(async move {
             while let Some(event) = events.next().await {
                 match event {
                     Ok(Event::Apply(node)) => must(seen.lock()).push(sighting(&node, false, false)),
                     Ok(Event::Delete(node)) => must(seen.lock()).push(sighting(&node, false, true)),
-                    Ok(Event::InitApply(node)) => must(seen.lock()).push(sighting(&node, true, false)),
+                    Ok(Event::InitApply(node)) => {
+                        must(seen.lock()).push(sighting(&node, true, false))
+                    }
                     Ok(Event::Init | Event::InitDone) => {}
                     // Soon, so that little is missed after the API server's restart.
                     Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
                 }
             }
         });
-        Self { nodes, audit: lab.audit(), _watch: watch }
+        Self {
+            nodes,
+            audit: lab.audit(),
+            _watch: watch,
+        }
     }
 }
 
 fn step(line: &str) -> Option<Step> {
-    let [at, boot, jobs, resource, version, stage, end] = line.split(' ').collect::<Vec<_>>()[..] else { return None };
+    let [at, boot, jobs, resource, version, stage, end] = line.split(' ').collect::<Vec<_>>()[..]
+    else {
+        return None;
+    };
     let (boot, resource, stage) = (boot.into(), resource.into(), stage.into());
     let (at, jobs, version) = (at.parse().ok()?, jobs.parse().ok()?, version.parse().ok()?);
-    Some(Step { at, boot, jobs, resource, version, stage, ended: end == "end" })
+    Some(Step {
+        at,
+        boot,
+        jobs,
+        resource,
+        version,
+        stage,
+        ended: end == "end",
+    })
 }
 
 impl Evidence {
     pub fn last_cordon_is_admins(&self, host: &str) -> bool {
-        let mut deeds =
-            self.deeds.iter().filter(|(_, on, it)| *on == host && matches!(it, Deed::Cordon | Deed::Uncordon));
-        deeds.next_back().is_some_and(|(.., deed)| *deed == Deed::Cordon)
+        let mut deeds = self
+            .deeds
+            .iter()
+            .filter(|(_, on, it)| *on == host && matches!(it, Deed::Cordon | Deed::Uncordon));
+        deeds
+            .next_back()
+            .is_some_and(|(.., deed)| *deed == Deed::Cordon)
     }
 
     /// Waits for the cluster to recover, and gathers the rest.
@@ -145,10 +177,16 @@ impl Evidence {
             resource["status"]["observedGeneration"] == resource["metadata"]["generation"]
                 && resource["status"]["completeNodes"] == "3/3"
         };
-        let is_open = |host: &&str| lab.find_node(host).is_some_and(|it| !it.is_cordoned() && it.taints().is_empty());
+        let is_open = |host: &&str| {
+            lab.find_node(host)
+                .is_some_and(|it| !it.is_cordoned() && it.taints().is_empty())
+        };
         let is_over = || {
             let slots = lab.payload("nodewright.slots");
-            is_complete(BASE) && is_complete(KERNEL) && HOSTS.iter().all(is_open) && slots["slots"] == json!({})
+            is_complete(BASE)
+                && is_complete(KERNEL)
+                && HOSTS.iter().all(is_open)
+                && slots["slots"] == json!({})
         };
         self.recovered = poll("it has recovered", RECOVERY, || is_over().then_some(())).is_ok();
         // Agents that have only just started still have their first reports to write.
@@ -157,21 +195,34 @@ impl Evidence {
             std::thread::sleep(REST);
             audit.our_writes().len()
         };
-        self.writes_at_rest =
-            (0..4).map(|_| writes_in_rest()).find(|writes| *writes == 0).unwrap_or_else(writes_in_rest);
+        self.writes_at_rest = (0..4)
+            .map(|_| writes_in_rest())
+            .find(|writes| *writes == 0)
+            .unwrap_or_else(writes_in_rest);
         self.writes = recorder.audit.our_writes();
         self.nodes = must(recorder.nodes.lock()).clone();
-        let trace = |host| lab.lines(host, TRACE).iter().map(|it| must(step(it).ok_or(it))).collect();
+        let trace = |host| {
+            lab.lines(host, TRACE)
+                .iter()
+                .map(|it| must(step(it).ok_or(it)))
+                .collect()
+        };
         self.traces = HOSTS.into_iter().map(|host| (host, trace(host))).collect();
     }
 
     pub fn summary(&self) -> String {
         let steps = || self.traces.values().flatten();
-        let cycles: BTreeSet<_> = self.nodes.iter().filter_map(|it| Some((&it.uid, it.cycle?))).collect();
+        let cycles: BTreeSet<_> = self
+            .nodes
+            .iter()
+            .filter_map(|it| Some((&it.uid, it.cycle?)))
+            .collect();
         format!(
             "{} disruptions, {} of them seen through a reboot; {} steps; {} Node versions",
             cycles.len(),
-            steps().filter(|it| it.ended && it.stage == "post_interrupt").count(),
+            steps()
+                .filter(|it| it.ended && it.stage == "post_interrupt")
+                .count(),
             steps().filter(|it| !it.ended).count(),
             self.nodes.len()
         )

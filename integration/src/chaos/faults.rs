@@ -18,8 +18,26 @@ impl Fault {
     /// A fault, its host, and how long it lasts. One in ten outlasts a leader's Lease and a Node's grace period.
     pub fn draw(rng: &mut Rng) -> (Self, &'static str, Duration) {
         use Fault::*;
-        let often = [FreezeController, FreezeAgent, DeleteGrant, DeleteReport, DeleteSlots, Cordon, Uncordon, Taint];
-        let sometimes = [KillController, KillAgent, Partition, FillDisk, Gate, Pause, EditBase, Forge];
+        let often = [
+            FreezeController,
+            FreezeAgent,
+            DeleteGrant,
+            DeleteReport,
+            DeleteSlots,
+            Cordon,
+            Uncordon,
+            Taint,
+        ];
+        let sometimes = [
+            KillController,
+            KillAgent,
+            Partition,
+            FillDisk,
+            Gate,
+            Pause,
+            EditBase,
+            Forge,
+        ];
         let weighted = [
             often.repeat(12),
             sometimes.repeat(8),
@@ -29,8 +47,16 @@ impl Fault {
         let fault = rng.choice(weighted.concat()).expect("there are faults");
         // A cordon is at risk only if it is still there when a disruption ends.
         let one_in = if fault == Cordon { 2 } else { 10 };
-        let lasts = if rng.u8(..one_in) == 0 { 17_000 } else { rng.u64(300..3000) };
-        (fault, HOSTS[rng.usize(..HOSTS.len())], Duration::from_millis(lasts))
+        let lasts = if rng.u8(..one_in) == 0 {
+            17_000
+        } else {
+            rng.u64(300..3000)
+        };
+        (
+            fault,
+            HOSTS[rng.usize(..HOSTS.len())],
+            Duration::from_millis(lasts),
+        )
     }
 }
 
@@ -43,14 +69,21 @@ pub struct Chaos<'a> {
 
 impl<'a> Chaos<'a> {
     pub fn new(lab: &'a Lab) -> Self {
-        let mut chaos = Self { lab, active: BTreeSet::new(), evidence: Evidence::default() };
-        [BASE, KERNEL].into_iter().for_each(|resource| chaos.edit(resource));
+        let mut chaos = Self {
+            lab,
+            active: BTreeSet::new(),
+            evidence: Evidence::default(),
+        };
+        [BASE, KERNEL]
+            .into_iter()
+            .for_each(|resource| chaos.edit(resource));
         chaos
     }
 
     fn edit(&mut self, resource: &'static str) {
         let edits = self.evidence.edits.entry(resource).or_default();
-        self.lab.apply_resource(resource, scene::spec(resource, edits.len() as u32 + 1));
+        self.lab
+            .apply_resource(resource, scene::spec(resource, edits.len() as u32 + 1));
         edits.push(Timestamp::now());
     }
 
@@ -58,7 +91,11 @@ impl<'a> Chaos<'a> {
     pub fn strike(&mut self, fault: Fault, host: &'static str, lasts: Duration) -> bool {
         use Fault::*;
         let lab = self.lab;
-        if self.active.iter().any(|(_, it, on)| *it == fault && (*on == host || fault == Pause)) {
+        if self
+            .active
+            .iter()
+            .any(|(_, it, on)| *it == fault && (*on == host || fault == Pause))
+        {
             return false;
         }
         let delete = |path: String| lab.get(&path).map(|_| lab.delete(&path)).is_some();
@@ -120,11 +157,18 @@ impl<'a> Chaos<'a> {
             CutPower => must(must(Host::named(host)).power_on()),
             Partition => drop(lab.try_on(
                 host,
-                &format!("iptables -D INPUT -s {HUB_ADDRESS} -j DROP; iptables -D OUTPUT ! -o lo -j DROP"),
+                &format!(
+                    "iptables -D INPUT -s {HUB_ADDRESS} -j DROP; iptables -D OUTPUT ! -o lo -j DROP"
+                ),
             )),
             FillDisk => return lab.try_on(host, &format!("rm -f {BALLAST}")).is_ok(),
-            DeleteNode => return lab.find_node(host).is_some() || must(Host::named(host)).restart_kubelet().is_ok(),
-            Cordon if self.evidence.last_cordon_is_admins(host) => drop(self.admin(host, Deed::Uncordon)),
+            DeleteNode => {
+                return lab.find_node(host).is_some()
+                    || must(Host::named(host)).restart_kubelet().is_ok();
+            }
+            Cordon if self.evidence.last_cordon_is_admins(host) => {
+                drop(self.admin(host, Deed::Uncordon))
+            }
             Taint => drop(self.admin(host, Deed::Untaint)),
             Pause => drop(self.pause(json!(null))),
             _ => {}
@@ -136,7 +180,12 @@ impl<'a> Chaos<'a> {
     pub fn pass(&mut self, span: Duration) {
         let end = Instant::now() + span;
         loop {
-            let due: Vec<_> = self.active.iter().filter(|(until, ..)| *until <= Instant::now()).copied().collect();
+            let due: Vec<_> = self
+                .active
+                .iter()
+                .filter(|(until, ..)| *until <= Instant::now())
+                .copied()
+                .collect();
             for ended in due {
                 if self.heal(ended.1, ended.2) {
                     self.active.remove(&ended);
@@ -147,7 +196,9 @@ impl<'a> Chaos<'a> {
             }
             std::thread::sleep(Duration::from_millis(50));
         }
-        self.evidence.statuses.push(self.lab.resource(KERNEL)["status"].clone());
+        self.evidence
+            .statuses
+            .push(self.lab.resource(KERNEL)["status"].clone());
         let kernel = self.lab.resource(KERNEL);
         if kernel["status"]["status"] == "complete"
             && kernel["status"]["observedGeneration"] == kernel["metadata"]["generation"]
@@ -159,7 +210,8 @@ impl<'a> Chaos<'a> {
     pub fn end(mut self) -> Evidence {
         while let Some((_, fault, host)) = self.active.pop_first() {
             if !self.heal(fault, host) {
-                self.active.insert((Instant::now() + Duration::from_secs(60), fault, host));
+                self.active
+                    .insert((Instant::now() + Duration::from_secs(60), fault, host));
                 std::thread::sleep(Duration::from_millis(50));
             }
         }
@@ -167,18 +219,27 @@ impl<'a> Chaos<'a> {
     }
 
     fn signal(&self, host: &str, process: Option<Process>, signal: &str) -> bool {
-        process.is_some_and(|it| self.lab.try_on(host, &format!("kill -{signal} {}", it.pid_on_host())).is_ok())
+        process.is_some_and(|it| {
+            self.lab
+                .try_on(host, &format!("kill -{signal} {}", it.pid_on_host()))
+                .is_ok()
+        })
     }
 
     fn pause(&self, value: serde_json::Value) -> bool {
-        self.lab.patch_resource(KERNEL, json!({"metadata": {"annotations": {"nodewright.nvidia.com/pause": value}}}));
+        self.lab.patch_resource(
+            KERNEL,
+            json!({"metadata": {"annotations": {"nodewright.nvidia.com/pause": value}}}),
+        );
         true
     }
 
     /// As `kubectl` would: a Node that already is so is not written.
     fn admin(&mut self, host: &'static str, deed: Deed) -> bool {
         loop {
-            let Some(node) = self.lab.find_node(host) else { return false };
+            let Some(node) = self.lab.find_node(host) else {
+                return false;
+            };
             let with = |key: &str, value: &str| {
                 let taints = node.taints().iter().map(|it| json!(it));
                 json!({"taints": taints.chain([json!({"key": key, "value": value, "effect": "NoSchedule"})]).collect::<Vec<_>>()})
@@ -187,7 +248,9 @@ impl<'a> Chaos<'a> {
                 Deed::Cordon if !node.is_cordoned() => json!({"unschedulable": true}),
                 Deed::Uncordon if node.is_cordoned() => json!({"unschedulable": null}),
                 Deed::Taint if !node.has_taint(ADMIN_TAINT) => with(ADMIN_TAINT, "x"),
-                Deed::Gate if !node.is_gated() => with(nodewright_integration::GATE, "runtime-required"),
+                Deed::Gate if !node.is_gated() => {
+                    with(nodewright_integration::GATE, "runtime-required")
+                }
                 Deed::Untaint if node.has_taint(ADMIN_TAINT) => {
                     json!({"taints": node.taints().iter().filter(|it| it.key != ADMIN_TAINT).collect::<Vec<_>>()})
                 }

@@ -34,7 +34,11 @@ pub fn run(lab: &Lab, seed: u64, faults: usize) -> Result<()> {
             count += 1;
             *struck.entry(fault).or_default() += 1;
             eprintln!("{:.1} {count:>5} {fault:?} {host}", jiff::Timestamp::now());
-            chaos.pass(if count % BURST == 0 { CALM } else { Duration::from_millis(rng.u64(..600)) });
+            chaos.pass(if count % BURST == 0 {
+                CALM
+            } else {
+                Duration::from_millis(rng.u64(..600))
+            });
         }
     }
     let mut evidence = chaos.end();
@@ -43,8 +47,15 @@ pub fn run(lab: &Lab, seed: u64, faults: usize) -> Result<()> {
     println!("seed {seed}: {count} faults {struck:?}");
     println!("{}", evidence.summary());
     let violations = judge::judge(&evidence);
-    violations.iter().for_each(|violation| println!("{violation}"));
-    ensure!(violations.is_empty(), "{} violations, in this state:\n{}", violations.len(), lab.dump());
+    violations
+        .iter()
+        .for_each(|violation| println!("{violation}"));
+    ensure!(
+        violations.is_empty(),
+        "{} violations, in this state:\n{}",
+        violations.len(),
+        lab.dump()
+    );
     println!("no violation");
     Ok(())
 }
@@ -57,10 +68,17 @@ pub fn run_sabotaged(lab: &Lab) -> Result<()> {
     sabotage::break_every_promise(lab, &mut evidence);
     evidence.conclude(lab, recorder);
     let violations = judge::judge(&evidence);
-    violations.iter().for_each(|violation| println!("{violation}"));
-    let silent: Vec<&str> =
-        judge::promises().filter(|name| !violations.iter().any(|it| it.starts_with(name))).collect();
-    ensure!(silent.is_empty(), "these rules found nothing: {}", silent.join("; "));
+    violations
+        .iter()
+        .for_each(|violation| println!("{violation}"));
+    let silent: Vec<&str> = judge::promises()
+        .filter(|name| !violations.iter().any(|it| it.starts_with(name)))
+        .collect();
+    ensure!(
+        silent.is_empty(),
+        "these rules found nothing: {}",
+        silent.join("; ")
+    );
     println!("every rule has fired");
     Ok(())
 }

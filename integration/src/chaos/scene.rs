@@ -43,24 +43,31 @@ pub fn prepare(lab: &Lab) -> Result<()> {
     let labels = json!({"app": "job"});
     // It takes a moment to stop, so that a drain that did not wait would be caught.
     let job = json!({"name": "job", "image": "busybox:1", "command": ["sh", "-c", "sleep 86399 & trap 'sleep 0.5; exit' TERM; wait"]});
-    let pod =
-        json!({"metadata": {"labels": labels}, "spec": {"containers": [job], "terminationGracePeriodSeconds": 3}});
+    let pod = json!({"metadata": {"labels": labels}, "spec": {"containers": [job], "terminationGracePeriodSeconds": 3}});
     let spec = json!({"replicas": 3, "selector": {"matchLabels": labels}, "template": pod});
-    lab.create("/apis/apps/v1/namespaces/default/deployments", &json!({"metadata": {"name": "job"}, "spec": spec}));
+    lab.create(
+        "/apis/apps/v1/namespaces/default/deployments",
+        &json!({"metadata": {"name": "job"}, "spec": spec}),
+    );
     Ok(())
 }
 
 /// Each step traces its start and its end: the time, the boot, and how many jobs run on the host.
 fn traced(resource: &str, version: u32, stage: &str) -> Value {
     let jobs = "$(pgrep -cfx 'sleep 86399')";
-    let line =
-        format!("$(date +%FT%T.%NZ -u) $(cat /proc/sys/kernel/random/boot_id) {jobs} {resource} {version} {stage}");
-    json!(format!("echo \"{line} start\" >> {TRACE}; sleep 0.2; echo \"{line} end\" >> {TRACE}"))
+    let line = format!(
+        "$(date +%FT%T.%NZ -u) $(cat /proc/sys/kernel/random/boot_id) {jobs} {resource} {version} {stage}"
+    );
+    json!(format!(
+        "echo \"{line} start\" >> {TRACE}; sleep 0.2; echo \"{line} end\" >> {TRACE}"
+    ))
 }
 
 pub fn spec(resource: &str, version: u32) -> Value {
-    let files = ["apply", "config", "post_interrupt"].map(|it| (format!("{it}.sh"), traced(resource, version, it)));
-    let mut package = json!({"version": version.to_string(), "configMap": serde_json::Map::from_iter(files)});
+    let files = ["apply", "config", "post_interrupt"]
+        .map(|it| (format!("{it}.sh"), traced(resource, version, it)));
+    let mut package =
+        json!({"version": version.to_string(), "configMap": serde_json::Map::from_iter(files)});
     if resource == BASE {
         return json!({"runtimeRequired": true, "priority": 1, "packages": {"a": package}});
     }

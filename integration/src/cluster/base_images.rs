@@ -17,19 +17,32 @@ pub fn publish(lab: &Lab) -> Result<()> {
         return Ok(());
     }
     let root = tempfile::tempdir()?;
-    let (bin, busybox) = (root.path().join("bin"), tools::server_root().join("usr/bin/busybox"));
+    let (bin, busybox) = (
+        root.path().join("bin"),
+        tools::server_root().join("usr/bin/busybox"),
+    );
     fs::create_dir(&bin)?;
     fs::create_dir(root.path().join("tmp"))?;
-    Command::new("chmod").arg("1777").arg(root.path().join("tmp")).run()?;
+    Command::new("chmod")
+        .arg("1777")
+        .arg(root.path().join("tmp"))
+        .run()?;
     Command::new("chmod").arg("755").arg(root.path()).run()?;
     fs::copy(&busybox, bin.join("busybox"))?;
-    for applet in Command::new(&busybox).arg("--list").run()?.lines().filter(|applet| *applet != "busybox") {
+    for applet in Command::new(&busybox)
+        .arg("--list")
+        .run()?
+        .lines()
+        .filter(|applet| *applet != "busybox")
+    {
         symlink("busybox", bin.join(applet))?;
     }
 
     let mut image = Image::new(vec![Layer::of_folder(root.path(), ".")?]);
     // As PID 1 a bare `sleep` would ignore SIGTERM, and slow every eviction and reboot.
-    image.command = ["/bin/sh", "-c", "trap 'exit 0' TERM INT; sleep inf & wait"].map(String::from).into();
+    image.command = ["/bin/sh", "-c", "trap 'exit 0' TERM INT; sleep inf & wait"]
+        .map(String::from)
+        .into();
     // A runtime asks for plain `busybox` as `library/busybox`.
     for name in ["busybox:1", "library/busybox:1", "pause:1"] {
         lab.block_on(registry.push(name, &image))?;

@@ -45,18 +45,37 @@ const REGISTRY_NAMES: [&str; 4] = [REGISTRY, "reg.test", "docker.io", "registry.
 pub fn image(host: Host) -> Result<()> {
     let (name, disk) = (host.name(), host.disk());
     let upper = disk.join("upper");
-    for folder in ["work", "root", "containerd", "kubelet", "upper/var/log/journal"] {
+    for folder in [
+        "work",
+        "root",
+        "containerd",
+        "kubelet",
+        "upper/var/log/journal",
+    ] {
         fs::create_dir_all(disk.join(folder))?;
     }
     SHARED.extract(&upper)?;
-    fs::set_permissions(upper.join("usr/local/sbin/preinit"), fs::Permissions::from_mode(0o755))?;
+    fs::set_permissions(
+        upper.join("usr/local/sbin/preinit"),
+        fs::Permissions::from_mode(0o755),
+    )?;
 
     let units = upper.join("etc/systemd/system");
-    MASKED_UNITS.iter().try_for_each(|unit| symlink("/dev/null", units.join(unit)))?;
+    MASKED_UNITS
+        .iter()
+        .try_for_each(|unit| symlink("/dev/null", units.join(unit)))?;
     fs::create_dir(units.join("multi-user.target.wants"))?;
-    symlink("../kubelet.service", units.join("multi-user.target.wants/kubelet.service"))?;
+    symlink(
+        "../kubelet.service",
+        units.join("multi-user.target.wants/kubelet.service"),
+    )?;
 
-    pki::issue(&name, &format!("system:node:{name}"), Some("system:nodes"), &[])?;
+    pki::issue(
+        &name,
+        &format!("system:node:{name}"),
+        Some("system:nodes"),
+        &[],
+    )?;
     let network = json!({"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "ptp", "ipam": {
         "type": "host-local", "dataDir": "/run/cni-ipam", "subnet": host.pod_subnet(), "routes": [{"dst": "0.0.0.0/0"}],
     }}]});
@@ -64,18 +83,33 @@ pub fn image(host: Host) -> Result<()> {
         ("etc/hostname", format!("{name}\n")),
         ("etc/hosts", format!("127.0.0.1 localhost {name}\n")),
         ("etc/resolv.conf", "nameserver 127.0.0.1\n".into()),
-        ("etc/machine-id", fs::read_to_string("/proc/sys/kernel/random/uuid")?.replace('-', "")),
-        ("etc/default/kubelet", format!("KUBELET_ARGS=--node-ip={}\n", host.address())),
-        ("etc/kubernetes/kubelet.conf", fs::read_to_string(layout::kubeconfig(&name))?),
-        ("etc/kubernetes/ca.crt", fs::read_to_string(pki::file("ca.crt"))?),
+        (
+            "etc/machine-id",
+            fs::read_to_string("/proc/sys/kernel/random/uuid")?.replace('-', ""),
+        ),
+        (
+            "etc/default/kubelet",
+            format!("KUBELET_ARGS=--node-ip={}\n", host.address()),
+        ),
+        (
+            "etc/kubernetes/kubelet.conf",
+            fs::read_to_string(layout::kubeconfig(&name))?,
+        ),
+        (
+            "etc/kubernetes/ca.crt",
+            fs::read_to_string(pki::file("ca.crt"))?,
+        ),
         ("etc/cni/net.d/10-ptp.conflist", network.to_string()),
     ] {
         write(&upper.join(path), &content)?;
     }
     let hosts = format!("server = \"http://{REGISTRY}\"\n[host.\"http://{REGISTRY}\"]\n");
-    REGISTRY_NAMES
-        .iter()
-        .try_for_each(|name| write(&upper.join(format!("etc/containerd/certs.d/{name}/hosts.toml")), &hosts))
+    REGISTRY_NAMES.iter().try_for_each(|name| {
+        write(
+            &upper.join(format!("etc/containerd/certs.d/{name}/hosts.toml")),
+            &hosts,
+        )
+    })
 }
 
 fn write(path: &Path, content: &str) -> Result<()> {

@@ -33,12 +33,18 @@ impl Host {
     }
 
     pub fn named(name: &str) -> Result<Self> {
-        Self::all().into_iter().find(|host| host.name() == name).with_context(|| format!("the lab has no host {name}"))
+        Self::all()
+            .into_iter()
+            .find(|host| host.name() == name)
+            .with_context(|| format!("the lab has no host {name}"))
     }
 
     /// Every host that exists, on or off.
     pub fn all() -> Vec<Self> {
-        (1..=Self::MAX).map(Self).take_while(|host| host.folder().exists()).collect()
+        (1..=Self::MAX)
+            .map(Self)
+            .take_while(|host| host.folder().exists())
+            .collect()
     }
 
     pub fn name(self) -> String {
@@ -67,7 +73,8 @@ impl Host {
     }
 
     pub fn is_on(self) -> bool {
-        self.power().is_ok_and(|power| power.try_lock_shared().is_err())
+        self.power()
+            .is_ok_and(|power| power.try_lock_shared().is_err())
     }
 
     /// The host's systemd, as this machine numbers it. There is none while it is off, or between two boots.
@@ -75,23 +82,47 @@ impl Host {
         let is_init = |pid: &i32| {
             let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
             status.starts_with("Name:\tsystemd\n")
-                && status.lines().any(|line| line.starts_with("NSpid:") && line.ends_with("\t1"))
+                && status
+                    .lines()
+                    .any(|line| line.starts_with("NSpid:") && line.ends_with("\t1"))
         };
-        let places = ["init.scope", "payload/init.scope"].map(|place| format!("{}/{place}", self.name()));
-        places.iter().flat_map(|place| cgroups::processes(place)).find(is_init)
+        let places =
+            ["init.scope", "payload/init.scope"].map(|place| format!("{}/{place}", self.name()));
+        places
+            .iter()
+            .flat_map(|place| cgroups::processes(place))
+            .find(is_init)
     }
 
     /// A command that runs its arguments on the host.
     pub fn command(self) -> Result<Command> {
-        let pid = self.pid().with_context(|| format!("{} is not running", self.name()))?;
+        let pid = self
+            .pid()
+            .with_context(|| format!("{} is not running", self.name()))?;
         let mut command = Command::new("nsenter");
-        command.args(["--target", &pid.to_string(), "--mount", "--uts", "--ipc", "--net", "--pid", "--cgroup", "--"]);
-        command.env_clear().env("PATH", layout::SYSTEM_PATH).env("HOME", "/root");
+        command.args([
+            "--target",
+            &pid.to_string(),
+            "--mount",
+            "--uts",
+            "--ipc",
+            "--net",
+            "--pid",
+            "--cgroup",
+            "--",
+        ]);
+        command
+            .env_clear()
+            .env("PATH", layout::SYSTEM_PATH)
+            .env("HOME", "/root");
         Ok(command)
     }
 
     pub fn restart_kubelet(self) -> Result<()> {
-        self.command()?.args(["systemctl", "restart", "kubelet"]).run().map(drop)
+        self.command()?
+            .args(["systemctl", "restart", "kubelet"])
+            .run()
+            .map(drop)
     }
 
     /// Boots the host unless it is on, imaging its disk if that is blank.
@@ -103,9 +134,11 @@ impl Host {
             disk::image(self)?;
         }
         hub::spawn(&["supervise", &self.name()], &self.name())?;
-        poll(&format!("{} is on", self.name()), SWITCH_TIMEOUT, || self.pid())
-            .with_context(|| fs::read_to_string(layout::log(&self.name())).unwrap_or_default())
-            .map(drop)
+        poll(&format!("{} is on", self.name()), SWITCH_TIMEOUT, || {
+            self.pid()
+        })
+        .with_context(|| fs::read_to_string(layout::log(&self.name())).unwrap_or_default())
+        .map(drop)
     }
 
     /// Kills every process of the host at once. Unlike a real power cut, it loses no unsynced write.
@@ -124,7 +157,11 @@ impl Host {
     pub fn add_small_disk(self) -> Result<()> {
         let small = self.disk().join("small");
         fs::create_dir(&small)?;
-        hub::command()?.args(["mount", "-t", "tmpfs", "-o", "size=16m", "small"]).arg(small).run().map(drop)
+        hub::command()?
+            .args(["mount", "-t", "tmpfs", "-o", "size=16m", "small"])
+            .arg(small)
+            .run()
+            .map(drop)
     }
 
     /// Cuts the power and blanks the disk.
@@ -139,19 +176,31 @@ impl Host {
         power.lock()?;
         cgroups::enter("hub")?;
         let (name, disk) = (self.name(), self.disk());
-        let layers =
-            format!("lowerdir={},upperdir={1}/upper,workdir={1}/work", tools::host_root().display(), disk.display());
-        Command::new("mount").args(["-t", "overlay", "overlay", "-o", &layers]).arg(disk.join("root")).run()?;
+        let layers = format!(
+            "lowerdir={},upperdir={1}/upper,workdir={1}/work",
+            tools::host_root().display(),
+            disk.display()
+        );
+        Command::new("mount")
+            .args(["-t", "overlay", "overlay", "-o", &layers])
+            .arg(disk.join("root"))
+            .run()?;
         loop {
             self.plug_in()?;
             let mut boot = Command::new("nsenter");
-            let status =
-                boot.arg(format!("--net=/run/netns/{name}")).arg(state("lab")).args(["boot", &name]).status()?;
+            let status = boot
+                .arg(format!("--net=/run/netns/{name}"))
+                .arg(state("lab"))
+                .args(["boot", &name])
+                .status()?;
             eprintln!("{} {name} ended with {status}", jiff::Timestamp::now());
             hub::ip(&[], &format!("link delete v{name}\nnetns delete {name}\n"))?;
             cgroups::remove(&name)?;
             if status.code() != Some(REBOOT) {
-                return Command::new("umount").arg(disk.join("root")).run().map(drop);
+                return Command::new("umount")
+                    .arg(disk.join("root"))
+                    .run()
+                    .map(drop);
             }
         }
     }
@@ -183,28 +232,40 @@ impl Host {
         fs::write("/proc/sys/net/ipv4/ip_forward", "1")?;
         let disk = self.disk();
         let mut nspawn = tools::from_root(&tools::host_root(), "systemd-nspawn");
-        nspawn.env("SYSTEMD_NSPAWN_API_VFS_WRITABLE", "network").args([
-            "--quiet",
-            "--register=no",
-            "--keep-unit",
-            "--console=pipe",
-            "--link-journal=no",
-            "--resolv-conf=off",
-            "--timezone=off",
-            "--settings=no",
-            "--capability=all",
-            "--drop-capability=CAP_SYS_RESOURCE,CAP_SYS_TIME,CAP_SYS_MODULE,CAP_SYS_RAWIO",
-            "--system-call-filter=@keyring bpf",
-            &format!("--rlimit=NOFILE=1024:{}", getrlimit(Resource::RLIMIT_NOFILE)?.1),
-            &format!("--machine={}", self.name()),
-            &format!("--directory={}/root", disk.display()),
-            // An overlay cannot hold another overlay's upper layer.
-            &format!("--bind={}/containerd:/var/lib/containerd", disk.display()),
-            &format!("--bind={}/kubelet:/var/lib/kubelet", disk.display()),
-            &format!("--bind-ro={}:/opt/kubernetes", tools::kubernetes().display()),
-        ]);
+        nspawn
+            .env("SYSTEMD_NSPAWN_API_VFS_WRITABLE", "network")
+            .args([
+                "--quiet",
+                "--register=no",
+                "--keep-unit",
+                "--console=pipe",
+                "--link-journal=no",
+                "--resolv-conf=off",
+                "--timezone=off",
+                "--settings=no",
+                "--capability=all",
+                "--drop-capability=CAP_SYS_RESOURCE,CAP_SYS_TIME,CAP_SYS_MODULE,CAP_SYS_RAWIO",
+                "--system-call-filter=@keyring bpf",
+                &format!(
+                    "--rlimit=NOFILE=1024:{}",
+                    getrlimit(Resource::RLIMIT_NOFILE)?.1
+                ),
+                &format!("--machine={}", self.name()),
+                &format!("--directory={}/root", disk.display()),
+                // An overlay cannot hold another overlay's upper layer.
+                &format!("--bind={}/containerd:/var/lib/containerd", disk.display()),
+                &format!("--bind={}/kubelet:/var/lib/kubelet", disk.display()),
+                &format!(
+                    "--bind-ro={}:/opt/kubernetes",
+                    tools::kubernetes().display()
+                ),
+            ]);
         let small = disk.join("small");
-        nspawn.args(small.exists().then(|| format!("--bind={}:/var/lib/skyhook", small.display())));
+        nspawn.args(
+            small
+                .exists()
+                .then(|| format!("--bind={}:/var/lib/skyhook", small.display())),
+        );
         nspawn.arg("/usr/local/sbin/preinit");
         Err(nspawn.exec()).context("cannot start systemd-nspawn")
     }

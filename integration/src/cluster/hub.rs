@@ -36,14 +36,26 @@ fn running() -> Result<i32> {
 
 /// Moves this thread, and whatever it starts from now on, to the lab's network.
 pub fn enter_network() -> Result<()> {
-    Ok(setns(File::open(format!("/proc/{}/ns/net", running()?))?, CloneFlags::CLONE_NEWNET)?)
+    Ok(setns(
+        File::open(format!("/proc/{}/ns/net", running()?))?,
+        CloneFlags::CLONE_NEWNET,
+    )?)
 }
 
 pub(super) fn start() -> Result<()> {
     // A copy, so that the lab outlives a rebuild or removal of the checkout that started it.
     fs::copy(std::env::current_exe()?, state("lab"))?;
-    let namespaces = ["unshare", "--net", "--pid", "--mount", "--uts", "--ipc", "--fork"];
-    detach(Command::new("setsid").arg("--fork").args(namespaces).arg(state("lab")).arg("hub"), "hub")?;
+    let namespaces = [
+        "unshare", "--net", "--pid", "--mount", "--uts", "--ipc", "--fork",
+    ];
+    detach(
+        Command::new("setsid")
+            .arg("--fork")
+            .args(namespaces)
+            .arg(state("lab"))
+            .arg("hub"),
+        "hub",
+    )?;
     poll("the hub is up", Duration::from_secs(30), pid)
         .with_context(|| fs::read_to_string(layout::log("hub")).unwrap_or_default())
         .map(drop)
@@ -51,26 +63,54 @@ pub(super) fn start() -> Result<()> {
 
 /// Starts one of the lab's own hidden commands in the hub, to run on after the caller has ended.
 pub(super) fn spawn(arguments: &[&str], log: &str) -> Result<()> {
-    detach(command()?.args(["setsid", "--fork"]).arg(state("lab")).args(arguments), log)
+    detach(
+        command()?
+            .args(["setsid", "--fork"])
+            .arg(state("lab"))
+            .args(arguments),
+        log,
+    )
 }
 
 /// A command that runs its arguments in the hub.
 pub(super) fn command() -> Result<Command> {
     let mut command = Command::new("nsenter");
-    command.args(["--target", &running()?.to_string(), "--net", "--pid", "--mount", "--uts", "--ipc"]);
+    command.args([
+        "--target",
+        &running()?.to_string(),
+        "--net",
+        "--pid",
+        "--mount",
+        "--uts",
+        "--ipc",
+    ]);
     Ok(command)
 }
 
 fn detach(command: &mut Command, log: &str) -> Result<()> {
-    command.env_clear().env("PATH", layout::SYSTEM_PATH).env(layout::HOME_VARIABLE, layout::home()).current_dir("/");
+    command
+        .env_clear()
+        .env("PATH", layout::SYSTEM_PATH)
+        .env(layout::HOME_VARIABLE, layout::home())
+        .current_dir("/");
     let status = log_to(command, log)?.status()?;
-    ensure!(status.success(), "cannot start {log}; see {}", layout::log(log).display());
+    ensure!(
+        status.success(),
+        "cannot start {log}; see {}",
+        layout::log(log).display()
+    );
     Ok(())
 }
 
 fn log_to<'a>(command: &'a mut Command, name: &str) -> Result<&'a mut Command> {
-    let log = File::options().create(true).append(true).open(layout::log(name))?;
-    Ok(command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log))
+    let log = File::options()
+        .create(true)
+        .append(true)
+        .open(layout::log(name))?;
+    Ok(command
+        .stdin(Stdio::null())
+        .stdout(log.try_clone()?)
+        .stderr(log))
 }
 
 pub(super) fn stop() -> Result<()> {
@@ -85,7 +125,12 @@ pub(super) fn stop() -> Result<()> {
 
 /// Runs `ip` commands, one a line.
 pub(super) fn ip(options: &[&str], commands: &str) -> Result<()> {
-    Command::new("ip").args(options).args(["-batch", "-"]).feed(commands)?.run().map(drop)
+    Command::new("ip")
+        .args(options)
+        .args(["-batch", "-"])
+        .feed(commands)?
+        .run()
+        .map(drop)
 }
 
 /// The hub's PID 1.
@@ -116,8 +161,12 @@ pub fn main() -> Result<()> {
     fs::write(state("hub.pid"), outer_pid.as_os_str().as_encoded_bytes())?;
 
     let mut ready = Command::new(tools::kubernetes().join("kubectl"));
-    ready.args(["get", "--raw=/readyz", "--kubeconfig"]).arg(layout::kubeconfig("admin"));
-    poll("the API server is ready", super::START_TIMEOUT, || ready.run().ok())?;
+    ready
+        .args(["get", "--raw=/readyz", "--kubeconfig"])
+        .arg(layout::kubeconfig("admin"));
+    poll("the API server is ready", super::START_TIMEOUT, || {
+        ready.run().ok()
+    })?;
     log_to(&mut controller_manager(), "kube-controller-manager")?.spawn()?;
     log_to(&mut component("kube-scheduler"), "kube-scheduler")?.spawn()?;
 
@@ -132,20 +181,29 @@ pub fn main() -> Result<()> {
 }
 
 fn start_api_server() -> Result<Pid> {
-    let pid = log_to(&mut api_server()?, "kube-apiserver")?.process_group(0).spawn()?.id();
+    let pid = log_to(&mut api_server()?, "kube-apiserver")?
+        .process_group(0)
+        .spawn()?
+        .id();
     fs::write(state("kube-apiserver.pid"), pid.to_string())?;
     Ok(Pid::from_raw(pid.try_into()?))
 }
 
 /// How often the API server has been started in this cluster.
 pub fn api_server_starts() -> usize {
-    fs::read_to_string(layout::log("kube-apiserver")).unwrap_or_default().matches("] Version: v").count()
+    fs::read_to_string(layout::log("kube-apiserver"))
+        .unwrap_or_default()
+        .matches("] Version: v")
+        .count()
 }
 
 /// The hub starts it again a second later.
 pub fn kill_api_server() -> Result<()> {
     let pid = fs::read_to_string(state("kube-apiserver.pid"))?;
-    command()?.args(["bash", "-c", r#"kill -KILL "$0""#, &pid]).run().map(drop)
+    command()?
+        .args(["bash", "-c", r#"kill -KILL "$0""#, &pid])
+        .run()
+        .map(drop)
 }
 
 fn registry() -> Result<Command> {
@@ -161,8 +219,15 @@ fn registry() -> Result<Command> {
 
 fn etcd() -> Command {
     let mut command = tools::from_root(&tools::server_root(), "etcd");
-    command.args(["--listen-client-urls", ETCD, "--advertise-client-urls", ETCD]);
-    command.args(["--listen-peer-urls", "http://127.0.0.1:2380", "--data-dir"]).arg(state("etcd"));
+    command.args([
+        "--listen-client-urls",
+        ETCD,
+        "--advertise-client-urls",
+        ETCD,
+    ]);
+    command
+        .args(["--listen-peer-urls", "http://127.0.0.1:2380", "--data-dir"])
+        .arg(state("etcd"));
     command
 }
 
@@ -174,24 +239,29 @@ fn api_server() -> Result<Command> {
     fs::write(state("audit-policy.json"), policy.to_string())?;
 
     let mut command = Command::new(tools::kubernetes().join("kube-apiserver"));
-    command.args(["--etcd-servers", ETCD, "--advertise-address", HUB_ADDRESS]).args([
-        "--secure-port=443",
-        "--service-cluster-ip-range=10.96.0.0/16",
-        "--service-account-issuer=https://kubernetes.default.svc",
-        "--authorization-mode=Node,RBAC",
-        "--enable-admission-plugins=NodeRestriction",
-        "--allow-privileged",
-        "--kubelet-preferred-address-types=InternalIP",
-        "--enable-aggregator-routing",
-        // Readers keep an offset into the log, so it must not rotate under them.
-        "--audit-log-maxsize=100000",
-    ]);
+    command
+        .args(["--etcd-servers", ETCD, "--advertise-address", HUB_ADDRESS])
+        .args([
+            "--secure-port=443",
+            "--service-cluster-ip-range=10.96.0.0/16",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            "--authorization-mode=Node,RBAC",
+            "--enable-admission-plugins=NodeRestriction",
+            "--allow-privileged",
+            "--kubelet-preferred-address-types=InternalIP",
+            "--enable-aggregator-routing",
+            // Readers keep an offset into the log, so it must not rotate under them.
+            "--audit-log-maxsize=100000",
+        ]);
     for (flag, path) in [
         ("--tls-cert-file", pki::file("apiserver.crt")),
         ("--tls-private-key-file", pki::file("apiserver.key")),
         ("--client-ca-file", pki::file("ca.crt")),
         ("--service-account-key-file", pki::file("tokens.pub")),
-        ("--service-account-signing-key-file", pki::file("tokens.key")),
+        (
+            "--service-account-signing-key-file",
+            pki::file("tokens.key"),
+        ),
         ("--kubelet-client-certificate", pki::file("admin.crt")),
         ("--kubelet-client-key", pki::file("admin.key")),
         ("--audit-policy-file", state("audit-policy.json")),
@@ -204,20 +274,35 @@ fn api_server() -> Result<Command> {
 
 fn component(name: &str) -> Command {
     let mut command = Command::new(tools::kubernetes().join(name));
-    command.args(["--leader-elect=false", "--secure-port=0"]).args(RATE_LIMITS);
+    command
+        .args(["--leader-elect=false", "--secure-port=0"])
+        .args(RATE_LIMITS);
     command.arg("--kubeconfig").arg(layout::kubeconfig(name));
     command
 }
 
 fn controller_manager() -> Command {
     let mut command = component("kube-controller-manager");
-    command.arg("--use-service-account-credentials").args(match super::has_heartbeats() {
-        true => &["--node-monitor-grace-period=15s", "--node-monitor-period=2s"][..],
-        // The TTL controller would rewrite every Node each time that the cluster passes a size.
-        false => &["--node-monitor-grace-period=24h", "--node-monitor-period=1m", "--controllers=*,-ttl-controller"],
-    });
+    command
+        .arg("--use-service-account-credentials")
+        .args(match super::has_heartbeats() {
+            true => &[
+                "--node-monitor-grace-period=15s",
+                "--node-monitor-period=2s",
+            ][..],
+            // The TTL controller would rewrite every Node each time that the cluster passes a size.
+            false => &[
+                "--node-monitor-grace-period=24h",
+                "--node-monitor-period=1m",
+                "--controllers=*,-ttl-controller",
+            ],
+        });
     command.arg("--root-ca-file").arg(pki::file("ca.crt"));
-    command.arg("--service-account-private-key-file").arg(pki::file("tokens.key"));
-    command.arg("--flex-volume-plugin-dir").arg(state("flex-volumes"));
+    command
+        .arg("--service-account-private-key-file")
+        .arg(pki::file("tokens.key"));
+    command
+        .arg("--flex-volume-plugin-dir")
+        .arg(state("flex-volumes"));
     command
 }

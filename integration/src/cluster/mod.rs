@@ -58,7 +58,10 @@ fn create(heartbeats: bool) -> Result<()> {
 fn connect(hosts: u8) -> Result<Lab> {
     let lab = Lab::connect()?;
     let logs = || format!("see the logs in {}", state("log").display());
-    poll("the API server is ready", START_TIMEOUT, || lab.get_text("/readyz").ok()).with_context(logs)?;
+    poll("the API server is ready", START_TIMEOUT, || {
+        lab.get_text("/readyz").ok()
+    })
+    .with_context(logs)?;
     base_images::publish(&lab)?;
     for host in (1..=hosts.max(Host::all().len() as u8)).map(Host::numbered) {
         if !host.is_on() {
@@ -70,7 +73,13 @@ fn connect(hosts: u8) -> Result<Lab> {
     }
     let ready = || {
         lab.get("/api/v1/namespaces/default/serviceaccounts/default")?;
-        Host::all().iter().all(|host| lab.find_node(&host.name()).is_some_and(|node| node.is_ready())).then_some(())
+        Host::all()
+            .iter()
+            .all(|host| {
+                lab.find_node(&host.name())
+                    .is_some_and(|node| node.is_ready())
+            })
+            .then_some(())
     };
     poll("every node is Ready", START_TIMEOUT, ready).with_context(logs)?;
     Ok(lab)
@@ -80,5 +89,9 @@ fn connect(hosts: u8) -> Result<Lab> {
 pub fn down() -> Result<()> {
     hub::stop()?;
     cgroups::remove("")?;
-    Command::new("rm").args(["-rf", "--one-file-system"]).arg(layout::home().join("cluster")).run().map(drop)
+    Command::new("rm")
+        .args(["-rf", "--one-file-system"])
+        .arg(layout::home().join("cluster"))
+        .run()
+        .map(drop)
 }

@@ -28,14 +28,30 @@ pub struct Call {
 impl Call {
     fn parse(line: &str) -> Option<Self> {
         let event: Value = serde_json::from_str(line).ok()?;
-        let text = |pointer: &str| event.pointer(pointer).and_then(Value::as_str).unwrap_or_default().to_owned();
-        let resource = format!("{}/{}", text("/objectRef/resource"), text("/objectRef/subresource"));
+        let text = |pointer: &str| {
+            event
+                .pointer(pointer)
+                .and_then(Value::as_str)
+                .unwrap_or_default()
+                .to_owned()
+        };
+        let resource = format!(
+            "{}/{}",
+            text("/objectRef/resource"),
+            text("/objectRef/subresource")
+        );
         // Simulated agents pose as real ones.
-        let user = if event["impersonatedUser"].is_null() { "/user" } else { "/impersonatedUser" };
+        let user = if event["impersonatedUser"].is_null() {
+            "/user"
+        } else {
+            "/impersonatedUser"
+        };
         Some(Self {
             at: text("/stageTimestamp").parse().ok()?,
             user: text(&format!("{user}/username")),
-            node: text(&format!("{user}/extra/authentication.kubernetes.io~1node-name/0")),
+            node: text(&format!(
+                "{user}/extra/authentication.kubernetes.io~1node-name/0"
+            )),
             pod: text("/user/extra/authentication.kubernetes.io~1pod-name/0"),
             verb: text("/verb"),
             resource: resource.trim_end_matches('/').into(),
@@ -46,7 +62,8 @@ impl Call {
 
     /// Made by the agent or the controller.
     pub fn is_ours(&self) -> bool {
-        self.user.starts_with(&format!("system:serviceaccount:{NAMESPACE}:"))
+        self.user
+            .starts_with(&format!("system:serviceaccount:{NAMESPACE}:"))
     }
 
     pub fn is_write(&self) -> bool {
@@ -67,7 +84,9 @@ pub struct AuditLog {
 impl Lab {
     /// The audit log from now on.
     pub fn audit(&self) -> AuditLog {
-        AuditLog { offset: must(fs::metadata(layout::log("audit"))).len() }
+        AuditLog {
+            offset: must(fs::metadata(layout::log("audit"))).len(),
+        }
     }
 
     /// Waits until the agents and the controller have written nothing for `span`.
@@ -91,18 +110,28 @@ impl AuditLog {
     /// The requests of the agents and the controller.
     pub fn our_calls(&self) -> Vec<Call> {
         // A fleet's log is long, and most of the time goes to parsing it.
-        self.read(|line| line.contains(":nodewright-")).into_iter().filter(Call::is_ours).collect()
+        self.read(|line| line.contains(":nodewright-"))
+            .into_iter()
+            .filter(Call::is_ours)
+            .collect()
     }
 
     fn read(&self, wanted: impl Fn(&str) -> bool) -> Vec<Call> {
         let (mut log, mut bytes) = (must(File::open(layout::log("audit"))), Vec::new());
         must(log.seek(SeekFrom::Start(self.offset)));
         must(log.read_to_end(&mut bytes));
-        String::from_utf8_lossy(&bytes).lines().filter(|line| wanted(line)).filter_map(Call::parse).collect()
+        String::from_utf8_lossy(&bytes)
+            .lines()
+            .filter(|line| wanted(line))
+            .filter_map(Call::parse)
+            .collect()
     }
 
     /// The writes of the agents and the controller, refused ones too, apart from leader election.
     pub fn our_writes(&self) -> Vec<Call> {
-        self.our_calls().into_iter().filter(|call| call.is_write() && !call.is_leader_election()).collect()
+        self.our_calls()
+            .into_iter()
+            .filter(|call| call.is_write() && !call.is_leader_election())
+            .collect()
     }
 }

@@ -39,19 +39,31 @@ impl Lab {
     {
         let list = must(self.block_on(api.list(&ListParams::default())));
         let mut position = list.metadata.resource_version.unwrap_or_default();
-        let versions = list.items.into_iter().map(|object| Version { seen: Instant::now(), object }).collect();
+        let versions = list
+            .items
+            .into_iter()
+            .map(|object| Version {
+                seen: Instant::now(),
+                object,
+            })
+            .collect();
         let (sender, arrivals) = channel();
         let watched = api.clone();
         // A plain watch: kube's `watcher` lists again after a gap, which would hide the versions in it.
         let watch = self.runtime.spawn(async move {
             loop {
-                let mut events = Box::pin(must(watched.watch(&WatchParams::default(), &position).await));
+                let mut events = Box::pin(must(
+                    watched.watch(&WatchParams::default(), &position).await,
+                ));
                 while let Some(event) = must(events.try_next().await) {
                     match event {
                         WatchEvent::Added(object) | WatchEvent::Modified(object) => {
                             position = object.resource_version().unwrap_or_default();
                             // Nobody is listening only once this task has been aborted.
-                            let _ = sender.send(Version { seen: Instant::now(), object });
+                            let _ = sender.send(Version {
+                                seen: Instant::now(),
+                                object,
+                            });
                         }
                         WatchEvent::Error(status) => panic!("the recording has a gap: {status:?}"),
                         WatchEvent::Deleted(_) | WatchEvent::Bookmark(_) => {}
@@ -59,7 +71,13 @@ impl Lab {
                 }
             }
         });
-        History { versions, arrivals, api, runtime: self.runtime.handle().clone(), watch }
+        History {
+            versions,
+            arrivals,
+            api,
+            runtime: self.runtime.handle().clone(),
+            watch,
+        }
     }
 }
 
@@ -68,12 +86,17 @@ impl<K: Resource + Clone + Debug + DeserializeOwned> History<K> {
     #[track_caller]
     pub fn first(&mut self, what: &str, condition: impl Fn(&K) -> bool) -> &Version<K> {
         let deadline = Instant::now() + patience();
-        let mut found = self.versions.iter().position(|version| condition(&version.object));
+        let mut found = self
+            .versions
+            .iter()
+            .position(|version| condition(&version.object));
         loop {
             if let Some(index) = found {
                 return &self.versions[index];
             }
-            let next = self.arrivals.recv_timeout(deadline.saturating_duration_since(Instant::now()));
+            let next = self
+                .arrivals
+                .recv_timeout(deadline.saturating_duration_since(Instant::now()));
             let next = must(next.map_err(|error| format!("waiting until {what}: {error}")));
             found = condition(&next.object).then_some(self.versions.len());
             self.versions.push(next);
@@ -84,7 +107,8 @@ impl<K: Resource + Clone + Debug + DeserializeOwned> History<K> {
     #[track_caller]
     pub fn nth(&mut self, index: usize) -> &Version<K> {
         while self.versions.len() <= index {
-            self.versions.push(must(self.arrivals.recv_timeout(patience())));
+            self.versions
+                .push(must(self.arrivals.recv_timeout(patience())));
         }
         &self.versions[index]
     }
@@ -93,15 +117,23 @@ impl<K: Resource + Clone + Debug + DeserializeOwned> History<K> {
     #[track_caller]
     pub fn all(&mut self) -> Vec<K> {
         for current in must(self.runtime.block_on(self.api.list(&ListParams::default()))) {
-            self.first("the watch has caught up", |seen| seen.resource_version() == current.resource_version());
+            self.first("the watch has caught up", |seen| {
+                seen.resource_version() == current.resource_version()
+            });
         }
-        self.versions.iter().map(|version| version.object.clone()).collect()
+        self.versions
+            .iter()
+            .map(|version| version.object.clone())
+            .collect()
     }
 
     /// Every version of one object, in order, up to the one stored now.
     #[track_caller]
     pub fn of(&mut self, name: &str) -> Vec<K> {
-        self.all().into_iter().filter(|object| object.name_any() == name).collect()
+        self.all()
+            .into_iter()
+            .filter(|object| object.name_any() == name)
+            .collect()
     }
 }
 

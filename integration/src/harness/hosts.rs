@@ -9,7 +9,12 @@ use crate::process::Run;
 impl Lab {
     /// Runs a bash script on a host, and returns its trimmed output or its complaint.
     pub fn try_on(&self, node: &str, script: &str) -> Result<String, String> {
-        let run = || Host::named(node)?.command()?.args(["bash", "-euo", "pipefail", "-c", script]).run();
+        let run = || {
+            Host::named(node)?
+                .command()?
+                .args(["bash", "-euo", "pipefail", "-c", script])
+                .run()
+        };
         run().map_err(|error| format!("on {node}, `{script}`: {error:#}"))
     }
 
@@ -21,13 +26,18 @@ impl Lab {
     /// Waits until a bash script succeeds on a host, and returns its output.
     #[track_caller]
     pub fn wait_on(&self, node: &str, script: &str) -> String {
-        self.wait_for(&format!("`{script}` succeeds on {node}"), || self.try_on(node, script).ok())
+        self.wait_for(&format!("`{script}` succeeds on {node}"), || {
+            self.try_on(node, script).ok()
+        })
     }
 
     /// The lines of a file on a host; none if it does not exist. Every host's `/lab` is empty when a test starts.
     #[track_caller]
     pub fn lines(&self, node: &str, path: &str) -> Vec<String> {
-        self.on(node, &format!("[ ! -e '{path}' ] || cat '{path}'")).lines().map(String::from).collect()
+        self.on(node, &format!("[ ! -e '{path}' ] || cat '{path}'"))
+            .lines()
+            .map(String::from)
+            .collect()
     }
 
     /// How often [`COUNT`](super::COUNT) has run on a host in this test.
@@ -49,7 +59,9 @@ impl Lab {
     /// The host's boot ID, or `None` while it is not running.
     pub fn boot_id(&self, node: &str) -> Option<String> {
         let pid = must(Host::named(node)).pid()?;
-        fs::read_to_string(format!("/proc/{pid}/root/proc/sys/kernel/random/boot_id")).ok().map(|id| id.trim().into())
+        fs::read_to_string(format!("/proc/{pid}/root/proc/sys/kernel/random/boot_id"))
+            .ok()
+            .map(|id| id.trim().into())
     }
 
     pub fn is_on(&self, node: &str) -> bool {
@@ -71,7 +83,9 @@ impl Lab {
         let before = self.boot_id(node);
         // The shutdown may kill the command before it returns.
         let _ = self.try_on(node, "systemctl reboot");
-        self.wait(&format!("{node} has rebooted"), || self.boot_id(node).is_some_and(|id| Some(id) != before));
+        self.wait(&format!("{node} has rebooted"), || {
+            self.boot_id(node).is_some_and(|id| Some(id) != before)
+        });
         self.wait_booted(node);
     }
 

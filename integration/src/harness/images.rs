@@ -7,8 +7,15 @@ use crate::registry::{Image, Layer, Pushed, Registry};
 
 /// A layer that holds a whole package, with one step for each `(mode, script)`. A mode given no check gets `true`.
 pub fn package_layer(name: &str, version: &str, steps: &[(&str, &str)]) -> Layer {
-    let mut scripts: Vec<_> = steps.iter().map(|(mode, script)| (mode.to_string(), *script)).collect();
-    for check in steps.iter().filter(|(mode, _)| !mode.ends_with("-check")).map(|(mode, _)| format!("{mode}-check")) {
+    let mut scripts: Vec<_> = steps
+        .iter()
+        .map(|(mode, script)| (mode.to_string(), *script))
+        .collect();
+    for check in steps
+        .iter()
+        .filter(|(mode, _)| !mode.ends_with("-check"))
+        .map(|(mode, _)| format!("{mode}-check"))
+    {
         if scripts.iter().all(|(mode, _)| *mode != check) {
             scripts.push((check, "true"));
         }
@@ -20,7 +27,10 @@ pub fn package_layer(name: &str, version: &str, steps: &[(&str, &str)]) -> Layer
             "name": mode, "path": path, "arguments": [], "returncodes": [0],
             "on_host": true, "idempotence": false, "upgrade_step": mode.starts_with("upgrade"),
         });
-        files.push((format!("skyhook-package/skyhook_dir/{path}"), format!("#!/bin/bash\nset -eu\n{script}\n")));
+        files.push((
+            format!("skyhook-package/skyhook_dir/{path}"),
+            format!("#!/bin/bash\nset -eu\n{script}\n"),
+        ));
         modes.insert(mode, json!([step]));
     }
     let config = json!({
@@ -34,7 +44,10 @@ pub fn package_layer(name: &str, version: &str, steps: &[(&str, &str)]) -> Layer
 impl Lab {
     /// Publishes a package made by [`package_layer`], and returns its entry for a resource's `packages`.
     pub fn push_package(&self, name: &str, version: &str, steps: &[(&str, &str)]) -> Value {
-        let pushed = self.push(&format!("{name}:{version}"), vec![package_layer(name, version, steps)]);
+        let pushed = self.push(
+            &format!("{name}:{version}"),
+            vec![package_layer(name, version, steps)],
+        );
         json!({"version": version, "image": pushed.repository})
     }
 

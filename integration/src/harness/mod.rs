@@ -69,14 +69,30 @@ impl Lab {
         #[allow(deprecated, reason = "ring is the provider that the programs use")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         // Its thread inherits the network, and keeps watches going while the caller blocks on something else.
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()?;
         let (client, config) = runtime.block_on(async {
             let kubeconfig = Kubeconfig::read_from(layout::kubeconfig("admin"))?;
-            let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
+            let mut config =
+                kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
+                    .await?;
             config.proxy_url = None;
-            anyhow::Ok((nodewright_service::client(config.clone(), nodewright_service::Persistence::Polite)?, config))
+            anyhow::Ok((
+                nodewright_service::client(
+                    config.clone(),
+                    nodewright_service::Persistence::Polite,
+                )?,
+                config,
+            ))
         })?;
-        Ok(Self { client, config, runtime, events_after: 0 })
+        Ok(Self {
+            client,
+            config,
+            runtime,
+            events_after: 0,
+        })
     }
 
     pub fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
@@ -91,17 +107,28 @@ impl Lab {
     /// A command that finds the cluster, and `kubectl`, `helm` and our plugin.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let inherited = std::env::var_os("PATH").unwrap_or_default();
-        let folders = [tools::kubernetes()].into_iter().chain(layout::build()).chain(std::env::split_paths(&inherited));
+        let folders = [tools::kubernetes()]
+            .into_iter()
+            .chain(layout::build())
+            .chain(std::env::split_paths(&inherited));
         let mut command = Command::new(program);
-        command.env("PATH", std::env::join_paths(folders).expect("the lab's folders have no colon in their names"));
-        command.env("KUBECONFIG", layout::kubeconfig("admin")).env("KUBECACHEDIR", layout::state("kubectl-cache"));
+        command.env(
+            "PATH",
+            std::env::join_paths(folders).expect("the lab's folders have no colon in their names"),
+        );
+        command
+            .env("KUBECONFIG", layout::kubeconfig("admin"))
+            .env("KUBECACHEDIR", layout::state("kubectl-cache"));
         command.env("LAB_AUDIT_LOG", layout::log("audit"));
         command
     }
 
     /// Runs a shell command line as `lab run` would, and returns its output or its complaint.
     pub fn try_sh(&self, line: &str) -> Result<String, String> {
-        self.command("bash").args(["-euo", "pipefail", "-c", line]).run().map_err(|error| error.to_string())
+        self.command("bash")
+            .args(["-euo", "pipefail", "-c", line])
+            .run()
+            .map_err(|error| error.to_string())
     }
 
     /// Runs `kubectl` with `arguments`, which are quoted as in a shell.
@@ -119,9 +146,20 @@ impl Lab {
     /// Applies YAML or JSON, and returns the warnings that it drew or the refusal.
     pub fn try_apply(&self, manifest: impl ToString) -> Result<String, String> {
         let mut kubectl = self.command("kubectl");
-        let output = must(must(kubectl.args(["apply", "-f", "-"]).feed(&manifest.to_string())).output());
+        let output = must(
+            must(
+                kubectl
+                    .args(["apply", "-f", "-"])
+                    .feed(&manifest.to_string()),
+            )
+            .output(),
+        );
         let remarks = String::from_utf8_lossy(&output.stderr).into_owned();
-        if output.status.success() { Ok(remarks) } else { Err(remarks) }
+        if output.status.success() {
+            Ok(remarks)
+        } else {
+            Err(remarks)
+        }
     }
 
     /// Applies YAML or JSON, and returns the warnings that it drew.
@@ -148,21 +186,34 @@ impl Lab {
     /// The items of the collection at an API path.
     #[track_caller]
     pub fn list(&self, path: &str) -> Vec<Value> {
-        self.get(path).and_then(|list| list["items"].as_array().cloned()).unwrap_or_default()
+        self.get(path)
+            .and_then(|list| list["items"].as_array().cloned())
+            .unwrap_or_default()
     }
 
     /// Creates an object in the collection at an API path, far sooner than `kubectl` would.
     #[track_caller]
     pub fn create(&self, collection: &str, object: &Value) -> Value {
-        let request = must(Request::new(collection).create(&Default::default(), object.to_string().into_bytes()));
+        let request = must(
+            Request::new(collection).create(&Default::default(), object.to_string().into_bytes()),
+        );
         must(self.block_on(self.client.request(request)))
     }
 
     /// Sends a merge patch to the object at an API path.
     pub fn try_patch(&self, path: &str, patch: &Value) -> kube::Result<Value> {
-        let (collection, name) = path.rsplit_once('/').expect("an object's path ends in its name");
-        let params = PatchParams { field_manager: Some("lab".into()), ..Default::default() };
-        self.block_on(self.client.request(must(Request::new(collection).patch(name, &params, &Patch::Merge(patch)))))
+        let (collection, name) = path
+            .rsplit_once('/')
+            .expect("an object's path ends in its name");
+        let params = PatchParams {
+            field_manager: Some("lab".into()),
+            ..Default::default()
+        };
+        self.block_on(self.client.request(must(Request::new(collection).patch(
+            name,
+            &params,
+            &Patch::Merge(patch),
+        ))))
     }
 
     #[track_caller]
@@ -173,8 +224,10 @@ impl Lab {
     /// Deletes the object or the whole collection at an API path, if it exists, with no grace period.
     #[track_caller]
     pub fn delete(&self, path: &str) {
-        let mut request =
-            must(Request::new("").delete("object", &kube::api::DeleteParams::background().grace_period(0)));
+        let mut request = must(Request::new("").delete(
+            "object",
+            &kube::api::DeleteParams::background().grace_period(0),
+        ));
         *request.uri_mut() = must(path.parse());
         match self.block_on(self.client.request_text(request)) {
             Err(error) if is_not_found(&error) => {}

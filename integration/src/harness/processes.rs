@@ -29,9 +29,19 @@ impl Process {
     }
 
     fn find(host: &str, name: &str) -> Option<Self> {
-        let processes = fs::read_dir(format!("/proc/{}/root/proc", must(Host::named(host)).pid()?)).ok()?;
-        let is_named = |path: &PathBuf| fs::read_to_string(path.join("comm")).is_ok_and(|it| it.trim_end() == name);
-        processes.flatten().map(|entry| entry.path()).find(is_named).map(Self)
+        let processes = fs::read_dir(format!(
+            "/proc/{}/root/proc",
+            must(Host::named(host)).pid()?
+        ))
+        .ok()?;
+        let is_named = |path: &PathBuf| {
+            fs::read_to_string(path.join("comm")).is_ok_and(|it| it.trim_end() == name)
+        };
+        processes
+            .flatten()
+            .map(|entry| entry.path())
+            .find(is_named)
+            .map(Self)
     }
 
     pub fn resident_mib(&self) -> f64 {
@@ -44,7 +54,9 @@ impl Process {
 
     fn memory(&self, field: &str) -> f64 {
         let status = must(fs::read_to_string(self.0.join("status")));
-        let kib = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next());
+        let kib = status
+            .lines()
+            .find_map(|line| line.strip_prefix(field)?.split_whitespace().next());
         must(kib.unwrap_or_default().parse::<f64>()) / 1024.0
     }
 
@@ -52,7 +64,8 @@ impl Process {
     pub fn cpu(&self) -> Duration {
         let threads = must(fs::read_dir(self.0.join("task"))).flatten();
         let run_time = |stats: String| stats.split(' ').next()?.parse().ok();
-        let times = threads.filter_map(|it| run_time(fs::read_to_string(it.path().join("schedstat")).ok()?));
+        let times = threads
+            .filter_map(|it| run_time(fs::read_to_string(it.path().join("schedstat")).ok()?));
         times.map(Duration::from_nanos).sum()
     }
 }

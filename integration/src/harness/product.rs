@@ -10,7 +10,8 @@ pub const NAMESPACE: &str = "nodewright";
 /// The API path of the agents' DaemonSet.
 pub const AGENTS: &str = "/apis/apps/v1/namespaces/nodewright/daemonsets/nodewright-agent";
 /// The API path of the controller's Deployment.
-pub const CONTROLLER: &str = "/apis/apps/v1/namespaces/nodewright/deployments/nodewright-controller";
+pub const CONTROLLER: &str =
+    "/apis/apps/v1/namespaces/nodewright/deployments/nodewright-controller";
 /// The API path of our Leases.
 pub const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/nodewright/leases";
 pub(super) const LEADER_LEASE: &str = "nodewright.leader";
@@ -30,12 +31,16 @@ impl Lab {
         self.wait("the old controller has gone", || {
             let pods = self.controller_pods();
             let is_old = |pod: &&Value| old.iter().any(|old| name_of(old) == name_of(pod));
-            pods.iter().filter(is_old).all(|pod| pod["metadata"]["deletionTimestamp"].is_null())
+            pods.iter()
+                .filter(is_old)
+                .all(|pod| pod["metadata"]["deletionTimestamp"].is_null())
         });
     }
 
     pub fn controller_pods(&self) -> Vec<Value> {
-        self.list(&format!("{PODS}?labelSelector=app.kubernetes.io/component%3Dcontroller"))
+        self.list(&format!(
+            "{PODS}?labelSelector=app.kubernetes.io/component%3Dcontroller"
+        ))
     }
 
     /// Two hosts that run no controller: rebooting them does not make a test wait for an election.
@@ -46,8 +51,9 @@ impl Lab {
     }
 
     pub fn agent_pod(&self, node: &str) -> Option<Value> {
-        let selectors =
-            format!("labelSelector=app.kubernetes.io/component%3Dagent&fieldSelector=spec.nodeName%3D{node}");
+        let selectors = format!(
+            "labelSelector=app.kubernetes.io/component%3Dagent&fieldSelector=spec.nodeName%3D{node}"
+        );
         self.list(&format!("{PODS}?{selectors}")).pop()
     }
 
@@ -55,15 +61,44 @@ impl Lab {
     ///
     /// `kubectl` would read an object before patching it, and a refusal of that read says nothing of the write.
     pub fn as_agent(&self, node: &str) -> Option<impl Fn(&str, &str, &Value) -> String + use<'_>> {
-        let binding = format!("--bound-object-kind=Pod --bound-object-name={}", name_of(&self.agent_pod(node)?));
-        let token = self.try_sh(&format!("kubectl create token -n {NAMESPACE} nodewright-agent {binding}")).ok()?;
+        let binding = format!(
+            "--bound-object-kind=Pod --bound-object-name={}",
+            name_of(&self.agent_pod(node)?)
+        );
+        let token = self
+            .try_sh(&format!(
+                "kubectl create token -n {NAMESPACE} nodewright-agent {binding}"
+            ))
+            .ok()?;
         Some(move |method: &str, path: &str, body: &Value| {
-            let format = if method == "PATCH" { "merge-patch+json" } else { "json" };
+            let format = if method == "PATCH" {
+                "merge-patch+json"
+            } else {
+                "json"
+            };
             let mut curl = self.command("curl");
-            curl.args(["-sS", "-o", "/dev/null", "-w", "%{http_code}", "-X", method, "--oauth2-bearer", &token]);
-            curl.args(["-H", &format!("Content-Type: application/{format}"), "-d", &body.to_string()]);
+            curl.args([
+                "-sS",
+                "-o",
+                "/dev/null",
+                "-w",
+                "%{http_code}",
+                "-X",
+                method,
+                "--oauth2-bearer",
+                &token,
+            ]);
+            curl.args([
+                "-H",
+                &format!("Content-Type: application/{format}"),
+                "-d",
+                &body.to_string(),
+            ]);
             curl.arg("--cacert").arg(layout::state("pki/ca.crt"));
-            must(curl.arg(format!("https://{}{path}", layout::HUB_ADDRESS)).run())
+            must(
+                curl.arg(format!("https://{}{path}", layout::HUB_ADDRESS))
+                    .run(),
+            )
         })
     }
 
@@ -93,8 +128,15 @@ impl Lab {
     /// Takes the agent off every node, until [`Lab::start_agents`] or the end of the test.
     #[track_caller]
     pub fn stop_agents(&self) {
-        self.patch(AGENTS, json!({"spec": {"template": {"spec": {"nodeSelector": {NO_AGENTS: "true"}}}}}));
-        self.wait("the agents have gone", || super::HOSTS.iter().all(|host| self.agent_pod(host).is_none()));
+        self.patch(
+            AGENTS,
+            json!({"spec": {"template": {"spec": {"nodeSelector": {NO_AGENTS: "true"}}}}}),
+        );
+        self.wait("the agents have gone", || {
+            super::HOSTS
+                .iter()
+                .all(|host| self.agent_pod(host).is_none())
+        });
     }
 
     /// After [`Lab::stop_agents`], lets one node have its agent again.
@@ -103,16 +145,23 @@ impl Lab {
     }
 
     pub fn start_agents(&self) {
-        self.patch(AGENTS, json!({"spec": {"template": {"spec": {"nodeSelector": {NO_AGENTS: null}}}}}));
+        self.patch(
+            AGENTS,
+            json!({"spec": {"template": {"spec": {"nodeSelector": {NO_AGENTS: null}}}}}),
+        );
     }
 
     /// Deletes a node's agent pod, and waits for the next.
     #[track_caller]
     pub fn restart_agent(&self, node: &str) {
         let old = self.agent_pod(node).expect("the node has an agent");
-        self.kubectl(&format!("delete pod -n {NAMESPACE} {} --wait=false", name_of(&old)));
+        self.kubectl(&format!(
+            "delete pod -n {NAMESPACE} {} --wait=false",
+            name_of(&old)
+        ));
         self.wait(&format!("{node} has a new agent"), || {
-            self.agent_pod(node).is_some_and(|pod| name_of(&pod) != name_of(&old) && is_serving(&pod))
+            self.agent_pod(node)
+                .is_some_and(|pod| name_of(&pod) != name_of(&old) && is_serving(&pod))
         });
     }
 
@@ -123,57 +172,82 @@ impl Lab {
 
     /// The message in one of our Leases; null if there is none.
     pub fn payload(&self, lease: &str) -> Value {
-        let parse = |lease: Value| serde_json::from_str(lease["metadata"]["annotations"][PAYLOAD].as_str()?).ok();
+        let parse = |lease: Value| {
+            serde_json::from_str(lease["metadata"]["annotations"][PAYLOAD].as_str()?).ok()
+        };
         self.lease(lease).and_then(parse).unwrap_or_default()
     }
 
     pub fn set_payload(&self, lease: &str, message: impl ToString) {
-        self.patch(&format!("{LEASES}/{lease}"), json!({"metadata": {"annotations": {PAYLOAD: message.to_string()}}}));
+        self.patch(
+            &format!("{LEASES}/{lease}"),
+            json!({"metadata": {"annotations": {PAYLOAD: message.to_string()}}}),
+        );
     }
 
     /// What a controller's pod serves at `/metrics` on its host's loopback address.
     pub fn scrape(&self, pod: &Value) -> String {
         let host = pod["spec"]["nodeName"].as_str().unwrap_or_default();
-        self.try_on(host, "curl -fsS http://127.0.0.1:9742/metrics").unwrap_or_default()
+        self.try_on(host, "curl -fsS http://127.0.0.1:9742/metrics")
+            .unwrap_or_default()
     }
 
     /// Waits until a controller serves this sample, written as in `name{label="a"} 1`.
     #[track_caller]
     pub fn wait_metric(&self, sample: &str) {
         self.wait(&format!("there is the sample {sample}"), || {
-            self.controller_pods().iter().any(|pod| self.scrape(pod).lines().any(|line| line == sample))
+            self.controller_pods()
+                .iter()
+                .any(|pod| self.scrape(pod).lines().any(|line| line == sample))
         });
     }
 
     /// The holder of the controllers' election Lease.
     pub fn leader(&self) -> Option<String> {
-        self.lease(LEADER_LEASE)?["spec"]["holderIdentity"].as_str().filter(|holder| !holder.is_empty()).map(Into::into)
+        self.lease(LEADER_LEASE)?["spec"]["holderIdentity"]
+            .as_str()
+            .filter(|holder| !holder.is_empty())
+            .map(Into::into)
     }
 
     /// This test's Events about the cluster-scoped object `name`, each as `Reason: message`.
     pub fn events(&self, name: &str) -> Vec<String> {
-        let mut events = self.list(&format!("{EVENTS}?fieldSelector=involvedObject.name%3D{name}"));
+        let mut events = self.list(&format!(
+            "{EVENTS}?fieldSelector=involvedObject.name%3D{name}"
+        ));
         events.retain(|event| version_of(event) > self.events_after);
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        events.iter().map(|event| format!("{}: {}", text(&event["reason"]), text(&event["message"]))).collect()
+        events
+            .iter()
+            .map(|event| format!("{}: {}", text(&event["reason"]), text(&event["message"])))
+            .collect()
     }
 
     pub(super) fn latest_event(&self) -> u64 {
-        self.get(&format!("{EVENTS}?limit=1")).map_or(0, |list| version_of(&list))
+        self.get(&format!("{EVENTS}?limit=1"))
+            .map_or(0, |list| version_of(&list))
     }
 
     /// Waits for an Event about `name` whose reason or message contains `text`, and returns it.
     #[track_caller]
     pub fn wait_event(&self, name: &str, text: &str) -> String {
         let what = format!("an Event about {name} says {text:?}");
-        self.wait_for(&what, || self.events(name).into_iter().find(|event| event.contains(text)))
+        self.wait_for(&what, || {
+            self.events(name)
+                .into_iter()
+                .find(|event| event.contains(text))
+        })
     }
 }
 
 pub(super) fn is_serving(pod: &Value) -> bool {
-    pod["metadata"]["deletionTimestamp"].is_null() && super::condition(pod, "Ready")["status"] == "True"
+    pod["metadata"]["deletionTimestamp"].is_null()
+        && super::condition(pod, "Ready")["status"] == "True"
 }
 
 fn version_of(object: &Value) -> u64 {
-    object["metadata"]["resourceVersion"].as_str().and_then(|version| version.parse().ok()).unwrap_or_default()
+    object["metadata"]["resourceVersion"]
+        .as_str()
+        .and_then(|version| version.parse().ok())
+        .unwrap_or_default()
 }

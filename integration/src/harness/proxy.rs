@@ -18,8 +18,14 @@ impl Lab {
     pub fn put_proxy_in_front(&self) -> Proxy {
         let listener = must(self.block_on(TcpListener::bind((HUB_ADDRESS, 0))));
         let (port, stalls) = (must(listener.local_addr()).port(), watch::Sender::new(()));
-        let proxy = Proxy { stalls: stalls.clone(), _serving: self.spawn(serve(listener, stalls)) };
-        self.set_values(&[&format!("apiServer.host={HUB_ADDRESS}"), &format!("apiServer.port={port}")]);
+        let proxy = Proxy {
+            stalls: stalls.clone(),
+            _serving: self.spawn(serve(listener, stalls)),
+        };
+        self.set_values(&[
+            &format!("apiServer.host={HUB_ADDRESS}"),
+            &format!("apiServer.port={port}"),
+        ]);
         proxy
     }
 }
@@ -36,7 +42,9 @@ async fn serve(listener: TcpListener, stalls: watch::Sender<()>) {
     while let Ok((mut client, _)) = listener.accept().await {
         let mut stalled = stalls.subscribe();
         connections.spawn(async move {
-            let Ok(mut server) = TcpStream::connect((HUB_ADDRESS, 443)).await else { return };
+            let Ok(mut server) = TcpStream::connect((HUB_ADDRESS, 443)).await else {
+                return;
+            };
             tokio::select! {
                 _ = tokio::io::copy_bidirectional(&mut client, &mut server) => {}
                 _ = stalled.changed() => std::future::pending().await,

@@ -44,13 +44,18 @@ const LABELLED: [&str; 9] = [
 ];
 
 /// The labels and annotations that a kubelet registers with.
-const KUBELET_PREFIXES: [&str; 4] =
-    ["kubernetes.io/", "beta.kubernetes.io/", "node.alpha.kubernetes.io/", "volumes.kubernetes.io/"];
+const KUBELET_PREFIXES: [&str; 4] = [
+    "kubernetes.io/",
+    "beta.kubernetes.io/",
+    "node.alpha.kubernetes.io/",
+    "volumes.kubernetes.io/",
+];
 
 /// A test that changes more of a host than `/lab` leaves a script there that undoes it.
 const UNDO: &str = "if [ -e /lab/undo ]; then bash /lab/undo; rm /lab/undo; fi";
 /// Steps of the test before may still be waiting for it.
-const CLEAN_HOST: &str = "systemctl kill --signal=KILL 'nodewright-*.scope' || true; rm -rf /lab; mkdir /lab";
+const CLEAN_HOST: &str =
+    "systemctl kill --signal=KILL 'nodewright-*.scope' || true; rm -rf /lab; mkdir /lab";
 
 /// The next test's packages would adopt those of the same name and content, and not run.
 const FORGET_PACKAGES: &str = r#"cd /var/lib/skyhook/.nodewright 2>/dev/null || exit 0
@@ -84,7 +89,10 @@ impl Lab {
     pub fn test() -> Test {
         static TURN: Mutex<()> = Mutex::new(());
         let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut test = Test { lab: must(Lab::connect()), _turn: turn };
+        let mut test = Test {
+            lab: must(Lab::connect()),
+            _turn: turn,
+        };
         test.reset();
         test.lab.events_after = test.latest_event();
         test
@@ -93,22 +101,31 @@ impl Lab {
     /// Leaves every host on, gated, unmarked and with an empty `/lab`; no resource or workload; the lab's chart values.
     pub fn reset(&self) {
         for collection in OUR_COLLECTIONS {
-            self.list(collection).iter().for_each(|object| self.remove(&format!("{collection}/{}", name_of(object))));
+            self.list(collection)
+                .iter()
+                .for_each(|object| self.remove(&format!("{collection}/{}", name_of(object))));
         }
-        WORKLOADS.iter().chain(&LABELLED).for_each(|collection| self.delete(collection));
+        WORKLOADS
+            .iter()
+            .chain(&LABELLED)
+            .for_each(|collection| self.delete(collection));
         self.remove_bare_nodes();
 
         let hosts: Vec<_> = Host::all().into_iter().map(Host::name).collect();
         hosts.iter().for_each(|host| self.revive(host));
         // A first time here, since a test's taints may keep the controller from being scheduled.
-        hosts.iter().for_each(|host| self.edit_node(host, as_registered));
-        if self.get(CONTROLLER).is_some_and(|controller| controller["spec"]["replicas"] != 1) {
+        hosts
+            .iter()
+            .for_each(|host| self.edit_node(host, as_registered));
+        if self
+            .get(CONTROLLER)
+            .is_some_and(|controller| controller["spec"]["replicas"] != 1)
+        {
             self.start_controller();
         }
-        if self
-            .get(AGENTS)
-            .is_some_and(|agents| !agents["spec"]["template"]["spec"]["nodeSelector"][NO_AGENTS].is_null())
-        {
+        if self.get(AGENTS).is_some_and(|agents| {
+            !agents["spec"]["template"]["spec"]["nodeSelector"][NO_AGENTS].is_null()
+        }) {
             self.start_agents();
         }
         self.set_values(&[]);
@@ -116,7 +133,9 @@ impl Lab {
         for host in &hosts {
             // Until then, the controller could still mark the node for a resource of the test before.
             self.wait(&format!("{host} is granted nothing"), || {
-                self.payload(&format!("grant.{host}"))["assignments"].as_array().is_none_or(Vec::is_empty)
+                self.payload(&format!("grant.{host}"))["assignments"]
+                    .as_array()
+                    .is_none_or(Vec::is_empty)
             });
             self.on(host, CLEAN_HOST);
             self.wait_on(host, FORGET_PACKAGES);
@@ -134,7 +153,10 @@ impl Lab {
     }
 
     fn revive(&self, host: &str) {
-        if self.find_node(host).is_some_and(|node| node.metadata.deletion_timestamp.is_some()) {
+        if self
+            .find_node(host)
+            .is_some_and(|node| node.metadata.deletion_timestamp.is_some())
+        {
             self.remove(&format!("/api/v1/nodes/{host}"));
         }
         must(must(Host::named(host)).power_on());
@@ -151,7 +173,11 @@ impl Lab {
 /// The patch that takes a Node back to how it registered.
 fn as_registered(node: &Node) -> Value {
     let removals = |keys: Vec<&String>| -> Map<_, _> {
-        let added = keys.into_iter().filter(|key| !KUBELET_PREFIXES.iter().any(|prefix| key.starts_with(prefix)));
+        let added = keys.into_iter().filter(|key| {
+            !KUBELET_PREFIXES
+                .iter()
+                .any(|prefix| key.starts_with(prefix))
+        });
         added.map(|key| (key.clone(), Value::Null)).collect()
     };
     json!({

@@ -37,7 +37,11 @@ pub fn required(package: Value) -> Value {
 
 /// `spec`, with `fields` added.
 pub fn with(mut spec: Value, fields: Value) -> Value {
-    fields.as_object().into_iter().flatten().for_each(|(key, value)| spec[key] = value.clone());
+    fields
+        .as_object()
+        .into_iter()
+        .flatten()
+        .for_each(|(key, value)| spec[key] = value.clone());
     spec
 }
 
@@ -53,20 +57,30 @@ pub fn only_on(nodes: &[&str]) -> Value {
 
 /// The same resource in the older API group.
 pub fn skyhook(name: &str, spec: Value) -> Value {
-    with(manifest(name, spec), json!({"apiVersion": "skyhook.nvidia.com/v1alpha1", "kind": "Skyhook"}))
+    with(
+        manifest(name, spec),
+        json!({"apiVersion": "skyhook.nvidia.com/v1alpha1", "kind": "Skyhook"}),
+    )
 }
 
 /// One of an object's status conditions; null if it has none of that type.
 pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
-    let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
-    conditions.find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
+    let mut conditions = object["status"]["conditions"]
+        .as_array()
+        .into_iter()
+        .flatten();
+    conditions
+        .find(|condition| condition["type"] == kind)
+        .unwrap_or(&Value::Null)
 }
 
 impl Lab {
     /// Creates a NodeWright, or replaces its spec.
     #[track_caller]
     pub fn apply_resource(&self, name: &str, spec: Value) {
-        let params = kube::api::PatchParams::apply("lab").force().validation_strict();
+        let params = kube::api::PatchParams::apply("lab")
+            .force()
+            .validation_strict();
         let patch = kube::api::Patch::Apply(manifest(name, spec));
         let request = must(kube::core::Request::new(RESOURCES).patch(name, &params, &patch));
         must(self.block_on(self.client.request_text(request)));
@@ -74,7 +88,10 @@ impl Lab {
 
     #[track_caller]
     pub fn resource(&self, name: &str) -> Value {
-        must(self.get(&format!("{RESOURCES}/{name}")).ok_or_else(|| format!("there is no NodeWright {name}")))
+        must(
+            self.get(&format!("{RESOURCES}/{name}"))
+                .ok_or_else(|| format!("there is no NodeWright {name}")),
+        )
     }
 
     /// Sends a merge patch to a NodeWright.
@@ -93,10 +110,16 @@ impl Lab {
 
     /// Waits until the status is about the present spec and satisfies `condition`, and returns the resource.
     #[track_caller]
-    pub fn wait_resource(&self, name: &str, what: &str, condition: impl Fn(&Value) -> bool) -> Value {
+    pub fn wait_resource(
+        &self,
+        name: &str,
+        what: &str,
+        condition: impl Fn(&Value) -> bool,
+    ) -> Value {
         self.wait_for(&format!("{name} {what}"), || {
             let resource = self.resource(name);
-            let current = resource["status"]["observedGeneration"] == resource["metadata"]["generation"];
+            let current =
+                resource["status"]["observedGeneration"] == resource["metadata"]["generation"];
             (current && condition(&resource)).then_some(resource)
         })
     }
@@ -104,6 +127,8 @@ impl Lab {
     /// Waits until `status.status` is `status`, and returns the resource.
     #[track_caller]
     pub fn wait_status(&self, name: &str, status: &str) -> Value {
-        self.wait_resource(name, &format!("is {status}"), |resource| resource["status"]["status"] == status)
+        self.wait_resource(name, &format!("is {status}"), |resource| {
+            resource["status"]["status"] == status
+        })
     }
 }

@@ -10,7 +10,9 @@ const PATIENCE: u64 = 30;
 
 /// `NODEWRIGHT_LAB_PATIENCE` shortens it, for someone who expects a test to fail.
 pub(super) fn patience() -> Duration {
-    let seconds = std::env::var("NODEWRIGHT_LAB_PATIENCE").ok().and_then(|seconds| seconds.parse().ok());
+    let seconds = std::env::var("NODEWRIGHT_LAB_PATIENCE")
+        .ok()
+        .and_then(|seconds| seconds.parse().ok());
     Duration::from_secs(seconds.unwrap_or(PATIENCE))
 }
 
@@ -37,20 +39,33 @@ impl Lab {
     }
 
     #[track_caller]
-    pub fn wait_up_to<T>(&self, timeout: Duration, what: &str, probe: impl FnMut() -> Option<T>) -> T {
+    pub fn wait_up_to<T>(
+        &self,
+        timeout: Duration,
+        what: &str,
+        probe: impl FnMut() -> Option<T>,
+    ) -> T {
         must(poll(what, timeout, probe))
     }
 
     /// Checks that `condition` stays true for `seconds`. Use it only where no event shows that the product has decided.
     #[track_caller]
     pub fn holds(&self, seconds: f32, what: &str, mut condition: impl FnMut() -> bool) {
-        let broken = poll(what, Duration::from_secs_f32(seconds), || (!condition()).then_some(()));
+        let broken = poll(what, Duration::from_secs_f32(seconds), || {
+            (!condition()).then_some(())
+        });
         assert!(broken.is_err(), "it stopped being true that {what}");
     }
 
     /// The state of the cluster, for someone who has to find out why something failed.
     pub fn dump(&self) -> String {
-        let output = self.command("bash").args(["-c", &format!("({DUMP}) 2>&1 | cut -c 1-2000")]).output();
-        output.map_or_else(|error| error.to_string(), |output| String::from_utf8_lossy(&output.stdout).into_owned())
+        let output = self
+            .command("bash")
+            .args(["-c", &format!("({DUMP}) 2>&1 | cut -c 1-2000")])
+            .output();
+        output.map_or_else(
+            |error| error.to_string(),
+            |output| String::from_utf8_lossy(&output.stdout).into_owned(),
+        )
     }
 }

@@ -37,8 +37,7 @@ impl Lab {
     /// Makes a service account with the rights by which upstream's operator is known.
     pub fn grant_operators_rights(&self, namespace: &str, account: &str) {
         let rbac = "rbac.authorization.k8s.io";
-        let rule =
-            json!({"apiGroups": ["", "skyhook.nvidia.com"], "resources": ["nodes", "skyhooks"], "verbs": ["patch"]});
+        let rule = json!({"apiGroups": ["", "skyhook.nvidia.com"], "resources": ["nodes", "skyhooks"], "verbs": ["patch"]});
         let (version, metadata) = (format!("{rbac}/v1"), json!({"name": "lab-operator"}));
         self.apply(json!({"apiVersion": "v1", "kind": "List", "items": [
             {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": account, "namespace": namespace}},
@@ -57,12 +56,16 @@ impl Lab {
 
     /// Whether a pod labelled `app: <app>` is running on `node`, and is not terminating.
     pub fn is_running(&self, app: &str, node: &str) -> bool {
-        let pods = self.list(&format!("{PODS}?labelSelector=app%3D{app}&fieldSelector=spec.nodeName%3D{node}"));
+        let pods = self.list(&format!(
+            "{PODS}?labelSelector=app%3D{app}&fieldSelector=spec.nodeName%3D{node}"
+        ));
         pods.iter().any(is_serving)
     }
 
     #[track_caller]
     pub fn wait_running(&self, app: &str, node: &str) {
-        self.wait(&format!("{app} runs on {node}"), || self.is_running(app, node));
+        self.wait(&format!("{app} runs on {node}"), || {
+            self.is_running(app, node)
+        });
     }
 }

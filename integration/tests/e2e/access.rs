@@ -10,13 +10,25 @@ fn an_agents_token_writes_its_own_report_and_nothing_else() {
     lab.apply_resource("base", required(script("true")));
     lab.wait_status("base", "complete");
     let secrets = "/api/v1/namespaces/nodewright/secrets";
-    lab.create(secrets, &json!({"metadata": {"name": "key", "labels": {"lab": ""}}}));
+    lab.create(
+        secrets,
+        &json!({"metadata": {"name": "key", "labels": {"lab": ""}}}),
+    );
     let leases = "/apis/coordination.k8s.io/v1/namespaces/nodewright/leases";
     let edit = json!({"metadata": {"annotations": {"example.com/note": "x"}}});
     let request = lab.as_agent("w1").unwrap();
 
-    assert_eq!(request("PATCH", &format!("{leases}/w1?dryRun=All"), &edit), "200");
-    let other_leases = ["w2", "grant.w1", "grant.w2", "nodewright.leader", "nodewright.slots"];
+    assert_eq!(
+        request("PATCH", &format!("{leases}/w1?dryRun=All"), &edit),
+        "200"
+    );
+    let other_leases = [
+        "w2",
+        "grant.w1",
+        "grant.w2",
+        "nodewright.leader",
+        "nodewright.slots",
+    ];
     let other_leases = other_leases.map(|name| format!("{leases}/{name}"));
     let other_objects = [
         "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/w1",
@@ -27,12 +39,20 @@ fn an_agents_token_writes_its_own_report_and_nothing_else() {
     ];
     for path in other_leases.iter().map(String::as_str).chain(other_objects) {
         for (method, body) in [("PATCH", &edit), ("DELETE", &json!({"dryRun": ["All"]}))] {
-            assert_eq!(request(method, &format!("{path}?dryRun=All"), body), "403", "{method} {path}");
+            assert_eq!(
+                request(method, &format!("{path}?dryRun=All"), body),
+                "403",
+                "{method} {path}"
+            );
         }
     }
     for name in ["w9", "grant.w9"] {
         let lease = json!({"metadata": {"name": name}});
-        assert_eq!(request("POST", &format!("{leases}?dryRun=All"), &lease), "403", "{name}");
+        assert_eq!(
+            request("POST", &format!("{leases}?dryRun=All"), &lease),
+            "403",
+            "{name}"
+        );
     }
     for path in [secrets, &format!("{secrets}/key")] {
         assert_eq!(request("GET", path, &json!({})), "403", "{path}");
@@ -44,10 +64,17 @@ fn the_controller_can_neither_create_pods_nor_read_secrets_elsewhere() {
     let lab = Lab::test();
     let account = lab.controller_pods()[0]["spec"]["serviceAccountName"].clone();
     let can = |what: &str| {
-        lab.try_sh(&format!("kubectl auth can-i {what} --as=system:serviceaccount:nodewright:{account}")).is_ok()
+        lab.try_sh(&format!(
+            "kubectl auth can-i {what} --as=system:serviceaccount:nodewright:{account}"
+        ))
+        .is_ok()
     };
     assert!(can("patch nodes"));
-    for what in ["create pods -n nodewright", "get secrets -n kube-system", "create clusterrolebindings"] {
+    for what in [
+        "create pods -n nodewright",
+        "get secrets -n kube-system",
+        "create clusterrolebindings",
+    ] {
         assert!(!can(what), "{what}");
     }
 }
@@ -60,7 +87,10 @@ fn an_ordinary_run_is_refused_nothing_and_creates_no_pod() {
     lab.wait_status("base", "complete");
     lab.delete_resource("base");
     let ours: Vec<_> = audit.calls().into_iter().filter(Call::is_ours).collect();
-    assert!(ours.iter().any(|call| call.is_write() && call.resource == "leases" && call.name == call.node));
+    assert!(
+        ours.iter()
+            .any(|call| call.is_write() && call.resource == "leases" && call.name == call.node)
+    );
     for call in ours {
         assert!(![401, 403, 422].contains(&call.code), "{call:?}");
         assert!(!call.is_write() || call.resource != "pods", "{call:?}");
@@ -73,11 +103,19 @@ fn granted(lab: &Lab) -> BTreeSet<(String, String, String)> {
     let mut granted = BTreeSet::new();
     for account in ["nodewright-agent", "nodewright-controller"] {
         for roles in ["clusterroles", "namespaces/nodewright/roles"] {
-            let role = lab.get(&format!("/apis/rbac.authorization.k8s.io/v1/{roles}/{account}")).unwrap();
+            let role = lab
+                .get(&format!(
+                    "/apis/rbac.authorization.k8s.io/v1/{roles}/{account}"
+                ))
+                .unwrap();
             for rule in role["rules"].as_array().unwrap() {
                 let user = format!("system:serviceaccount:nodewright:{account}");
                 for resource in words(&rule["resources"]) {
-                    granted.extend(words(&rule["verbs"]).into_iter().map(|it| (user.clone(), resource.clone(), it)));
+                    granted.extend(
+                        words(&rule["verbs"])
+                            .into_iter()
+                            .map(|it| (user.clone(), resource.clone(), it)),
+                    );
                 }
             }
         }
@@ -95,13 +133,24 @@ fn every_verb_that_the_roles_grant_is_used() {
     lab.restart_agent(host);
 
     let undoable = |version: &str| json!({"version": version, "uninstall": {"enabled": true}});
-    lab.apply(skyhook("legacy", on_nodes(&[host], json!({"packages": {"a": undoable("1")}}))));
+    lab.apply(skyhook(
+        "legacy",
+        on_nodes(&[host], json!({"packages": {"a": undoable("1")}})),
+    ));
     // A gated node is outside the budget, and would leave the first revision before the test came back to it.
-    [host, other].iter().for_each(|node| lab.untaint(node, GATE));
+    [host, other]
+        .iter()
+        .for_each(|node| lab.untaint(node, GATE));
     // Going back to a revision that a node still runs patches it; going on from it deletes it.
-    let edits = [("1", 9, "complete"), ("2", 0, "blocked"), ("1", 0, "complete"), ("3", 9, "complete")];
+    let edits = [
+        ("1", 9, "complete"),
+        ("2", 0, "blocked"),
+        ("1", 0, "complete"),
+        ("3", 9, "complete"),
+    ];
     for (version, budget, status) in edits {
-        let spec = json!({"interruptionBudget": {"count": budget}, "packages": {"a": undoable(version)}});
+        let spec =
+            json!({"interruptionBudget": {"count": budget}, "packages": {"a": undoable(version)}});
         lab.apply_resource("base", on_nodes(&[host], spec));
         lab.wait_status("base", status);
     }
@@ -111,7 +160,13 @@ fn every_verb_that_the_roles_grant_is_used() {
         let drain = json!({"notice": "1s", "drainConfig": {"disableEviction": by_deletion}});
         lab.apply_resource(
             name,
-            on_nodes(&[node], with(drain, json!({"packages": {"a": interrupting("noop", "true")}}))),
+            on_nodes(
+                &[node],
+                with(
+                    drain,
+                    json!({"packages": {"a": interrupting("noop", "true")}}),
+                ),
+            ),
         );
         lab.wait_status(name, "complete");
     }
@@ -123,15 +178,21 @@ fn every_verb_that_the_roles_grant_is_used() {
     lab.restart_controller();
 
     let mut unused = granted(&lab);
-    let outcome = process::poll("every verb is used", std::time::Duration::from_secs(30), || {
-        for call in audit.calls().into_iter().filter(|call| call.code != 403) {
-            // An apply that creates its object is logged as a patch, and needs both.
-            let verbs = [call.verb.as_str()].into_iter().chain((call.code == 201).then_some("create"));
-            for verb in verbs {
-                unused.remove(&(call.user.clone(), call.resource.clone(), verb.to_owned()));
+    let outcome = process::poll(
+        "every verb is used",
+        std::time::Duration::from_secs(30),
+        || {
+            for call in audit.calls().into_iter().filter(|call| call.code != 403) {
+                // An apply that creates its object is logged as a patch, and needs both.
+                let verbs = [call.verb.as_str()]
+                    .into_iter()
+                    .chain((call.code == 201).then_some("create"));
+                for verb in verbs {
+                    unused.remove(&(call.user.clone(), call.resource.clone(), verb.to_owned()));
+                }
             }
-        }
-        unused.is_empty().then_some(())
-    });
+            unused.is_empty().then_some(())
+        },
+    );
     assert!(outcome.is_ok(), "never used: {unused:#?}");
 }

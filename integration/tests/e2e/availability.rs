@@ -10,18 +10,35 @@ use nodewright_integration::*;
 fn one_of_two_controllers_leads_and_the_other_takes_over() {
     let lab = Lab::test();
     lab.scale_controller(2);
-    let holds_lease = |pod: &Value| lab.leader().is_some_and(|leader| leader.contains(name_of(pod)));
-    let leader = lab.wait_for("a controller leads", || lab.controller_pods().into_iter().find(holds_lease));
+    let holds_lease = |pod: &Value| {
+        lab.leader()
+            .is_some_and(|leader| leader.contains(name_of(pod)))
+    };
+    let leader = lab.wait_for("a controller leads", || {
+        lab.controller_pods().into_iter().find(holds_lease)
+    });
 
     let audit = lab.audit();
     lab.apply_resource("base", required(script("true")));
     lab.wait_status("base", "complete");
-    let node_writes: Vec<_> = audit.our_writes().into_iter().filter(|call| call.resource == "nodes").collect();
+    let node_writes: Vec<_> = audit
+        .our_writes()
+        .into_iter()
+        .filter(|call| call.resource == "nodes")
+        .collect();
     assert!(!node_writes.is_empty());
-    assert!(node_writes.iter().all(|call| call.pod == name_of(&leader)), "{node_writes:?}");
+    assert!(
+        node_writes.iter().all(|call| call.pod == name_of(&leader)),
+        "{node_writes:?}"
+    );
 
-    lab.kubectl(&format!("delete pod -n nodewright {} --wait=false", name_of(&leader)));
-    lab.wait("another controller leads", || lab.leader().is_some() && !holds_lease(&leader));
+    lab.kubectl(&format!(
+        "delete pod -n nodewright {} --wait=false",
+        name_of(&leader)
+    ));
+    lab.wait("another controller leads", || {
+        lab.leader().is_some() && !holds_lease(&leader)
+    });
     lab.gate("w1");
     lab.wait_released("w1");
 }
@@ -32,9 +49,17 @@ fn the_controller_answers_its_probes() {
     let pod = lab.controller_pods().remove(0);
     let container = &pod["spec"]["containers"][0];
     let status = |probe: &Value, path: &str| {
-        let named = container["ports"].as_array().into_iter().flatten().find(|port| port["name"] == probe["port"]);
+        let named = container["ports"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .find(|port| port["name"] == probe["port"]);
         let port = named.map_or(&probe["port"], |port| &port["containerPort"]);
-        let host = if probe["host"].is_null() { &pod["status"]["podIP"] } else { &probe["host"] };
+        let host = if probe["host"].is_null() {
+            &pod["status"]["podIP"]
+        } else {
+            &probe["host"]
+        };
         let curl = format!("curl -s -o /dev/null -w '%{{http_code}}' http://{host}:{port}{path}");
         lab.on(pod["spec"]["nodeName"].as_str().unwrap(), &curl)
     };
@@ -48,7 +73,10 @@ fn the_controller_answers_its_probes() {
 fn both_programs_end_cleanly_on_sigterm_and_the_leader_steps_down() {
     let lab = Lab::test();
     lab.wait_for("a controller leads", || lab.leader());
-    let pods = [lab.controller_pods().remove(0), lab.agent_pod("w1").unwrap()];
+    let pods = [
+        lab.controller_pods().remove(0),
+        lab.agent_pod("w1").unwrap(),
+    ];
     let mut history = lab.record(Api::<Pod>::namespaced(lab.client.clone(), NAMESPACE));
     lab.stop_controller();
     assert_eq!(lab.leader(), None);
@@ -59,7 +87,9 @@ fn both_programs_end_cleanly_on_sigterm_and_the_leader_steps_down() {
         Some(container.state.as_ref()?.terminated.as_ref()?.exit_code)
     };
     for name in pods.iter().map(name_of) {
-        let ended = history.first("the pod has ended", |pod| pod.name_any() == name && exit_code(pod).is_some());
+        let ended = history.first("the pod has ended", |pod| {
+            pod.name_any() == name && exit_code(pod).is_some()
+        });
         assert_eq!(exit_code(&ended.object), Some(0), "{name}");
     }
 }
@@ -85,7 +115,9 @@ fn a_lost_report_or_grant_is_written_again() {
     for host in ["w1", "w2"] {
         lab.gate(host);
         lab.wait_released(host);
-        lab.wait("the grant is there", || lab.payload(&format!("grant.{host}"))["assignments"][0]["name"] == "base");
+        lab.wait("the grant is there", || {
+            lab.payload(&format!("grant.{host}"))["assignments"][0]["name"] == "base"
+        });
         assert_eq!(lab.runs(host), 1);
     }
 }

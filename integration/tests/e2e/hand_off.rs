@@ -8,7 +8,10 @@ use nodewright_integration::*;
 const HANDED_OFF: &str = "nodewright.nvidia.com/runtimeRequiredCordon";
 
 fn handing_off(package: Value) -> Value {
-    with(required(package), json!({"runtimeRequiredCordonAfter": true}))
+    with(
+        required(package),
+        json!({"runtimeRequiredCordonAfter": true}),
+    )
 }
 
 #[test]
@@ -19,7 +22,11 @@ fn daemon_sets_start_and_workloads_wait_for_the_validator() {
     lab.apply_resource("base", on_nodes(&["w1"], handing_off(script("true"))));
     let node = lab.wait_released("w1");
     assert!(node.is_cordoned());
-    for key in [HANDED_OFF, "karpenter.sh/do-not-disrupt", "cluster-autoscaler.kubernetes.io/scale-down-disabled"] {
+    for key in [
+        HANDED_OFF,
+        "karpenter.sh/do-not-disrupt",
+        "cluster-autoscaler.kubernetes.io/scale-down-disabled",
+    ] {
         assert_eq!(node.annotation(key), Some("true"), "{key}");
     }
     lab.wait_running("plugin", "w1");
@@ -27,7 +34,9 @@ fn daemon_sets_start_and_workloads_wait_for_the_validator() {
 
     lab.kubectl("uncordon w1");
     lab.wait_running("work", "w1");
-    let node = lab.wait_node("w1", "has lost the annotation", |node| node.annotation(HANDED_OFF).is_none());
+    let node = lab.wait_node("w1", "has lost the annotation", |node| {
+        node.annotation(HANDED_OFF).is_none()
+    });
     assert!(!node.is_cordoned() && node.annotation("karpenter.sh/do-not-disrupt").is_none());
 }
 
@@ -40,12 +49,14 @@ fn no_stored_version_is_open_whatever_others_write_meanwhile() {
         let rival = |host: &'static str| {
             scope.spawn(move || {
                 // Bounded, so that a failure in the main thread still ends the test.
-                let rounds = (0..500_i32).take_while(|_| !stop.load(Ordering::Relaxed)).inspect(|round| {
-                    lab.taint(host, &format!("example.com/rival={round}:PreferNoSchedule"));
-                    lab.label(host, "example.com/rival", &round.to_string());
-                    // Flat out at first, then with growing gaps: no conditional write gets past an endless stream.
-                    std::thread::sleep(Duration::from_micros(500) * round.unsigned_abs());
-                });
+                let rounds = (0..500_i32)
+                    .take_while(|_| !stop.load(Ordering::Relaxed))
+                    .inspect(|round| {
+                        lab.taint(host, &format!("example.com/rival={round}:PreferNoSchedule"));
+                        lab.label(host, "example.com/rival", &round.to_string());
+                        // Flat out at first, then with growing gaps: no conditional write gets past an endless stream.
+                        std::thread::sleep(Duration::from_micros(500) * round.unsigned_abs());
+                    });
                 rounds.last().unwrap()
             })
         };
@@ -58,15 +69,32 @@ fn no_stored_version_is_open_whatever_others_write_meanwhile() {
 
     for (host, last_round) in HOSTS.iter().zip(last_rounds) {
         let versions = history.of(host);
-        assert!(versions.iter().all(|node| node.is_gated() || node.is_cordoned()), "{host} was open");
+        assert!(
+            versions
+                .iter()
+                .all(|node| node.is_gated() || node.is_cordoned()),
+            "{host} was open"
+        );
         let round = |text: Option<&str>| text.map(|text| text.parse::<i32>().unwrap());
         let rounds = versions.iter().map(|node| {
-            let taint = node.taints().iter().find(|taint| taint.key == "example.com/rival");
-            (round(taint.and_then(|taint| taint.value.as_deref())), round(node.label("example.com/rival")))
+            let taint = node
+                .taints()
+                .iter()
+                .find(|taint| taint.key == "example.com/rival");
+            (
+                round(taint.and_then(|taint| taint.value.as_deref())),
+                round(node.label("example.com/rival")),
+            )
         });
         let (taints, labels): (Vec<_>, Vec<_>) = rounds.unzip();
-        assert!(taints.is_sorted() && labels.is_sorted(), "a write of the rival's was undone on {host}");
-        assert_eq!((taints.last(), labels.last()), (Some(&Some(last_round)), Some(&Some(last_round))));
+        assert!(
+            taints.is_sorted() && labels.is_sorted(),
+            "a write of the rival's was undone on {host}"
+        );
+        assert_eq!(
+            (taints.last(), labels.last()),
+            (Some(&Some(last_round)), Some(&Some(last_round)))
+        );
     }
 }
 
@@ -79,16 +107,28 @@ fn the_cordon_outlives_a_reboot_a_reset_and_the_resource_but_is_not_repeated() {
     let mut history = lab.record_nodes();
 
     let boot = lab.boot_id(host);
-    lab.apply_resource("kernel", on_nodes(&[host], json!({"packages": {"kernel": interrupting("reboot", "true")}})));
+    lab.apply_resource(
+        "kernel",
+        on_nodes(
+            &[host],
+            json!({"packages": {"kernel": interrupting("reboot", "true")}}),
+        ),
+    );
     lab.wait_status("kernel", "complete");
     assert_ne!(lab.boot_id(host), boot);
 
-    lab.annotate(host, "nodewright.nvidia.com/rerun", r#"{"base": {"id": "1"}}"#);
+    lab.annotate(
+        host,
+        "nodewright.nvidia.com/rerun",
+        r#"{"base": {"id": "1"}}"#,
+    );
     lab.wait("the package has run again", || lab.runs(host) == 2);
     lab.wait_status("base", "complete");
 
     lab.delete_resource("base");
-    lab.wait_node(host, "has no status", |node| node.status_of("base").is_none());
+    lab.wait_node(host, "has no status", |node| {
+        node.status_of("base").is_none()
+    });
     assert!(history.of(host).iter().all(NodeFacts::is_cordoned));
 
     lab.kubectl(&format!("uncordon {host}"));
@@ -104,7 +144,13 @@ fn a_node_that_had_no_taint_is_cordoned_only_by_cordon_true() {
     lab.untaint("w1", GATE);
     lab.untaint("w2", GATE);
     lab.apply_resource("old", on_nodes(&["w1"], handing_off(script("true"))));
-    lab.apply_resource("all", on_nodes(&["w2"], with(handing_off(script("true")), json!({"cordon": true}))));
+    lab.apply_resource(
+        "all",
+        on_nodes(
+            &["w2"],
+            with(handing_off(script("true")), json!({"cordon": true})),
+        ),
+    );
     lab.wait_node("w2", "is cordoned", NodeFacts::is_cordoned);
     lab.wait_status("old", "complete");
     assert!(!lab.wait_node_status("w1", "old", "complete").is_cordoned());
@@ -116,34 +162,62 @@ fn a_gated_node_that_reboots_ends_cordoned_only_with_the_hand_off() {
     let hosts @ [handed_off, plain] = lab.spare_hosts();
     let boots = hosts.map(|host| lab.boot_id(host));
     let mut history = lab.record_nodes();
-    lab.apply_resource("with", on_nodes(&[handed_off], handing_off(interrupting("reboot", COUNT))));
-    lab.apply_resource("without", on_nodes(&[plain], required(interrupting("reboot", COUNT))));
+    lab.apply_resource(
+        "with",
+        on_nodes(&[handed_off], handing_off(interrupting("reboot", COUNT))),
+    );
+    lab.apply_resource(
+        "without",
+        on_nodes(&[plain], required(interrupting("reboot", COUNT))),
+    );
 
     for (host, boot) in hosts.iter().zip(boots) {
         lab.wait_released(host);
-        assert_ne!(lab.boot_id(host), boot, "{host} was released before its reboot");
+        assert_ne!(
+            lab.boot_id(host),
+            boot,
+            "{host} was released before its reboot"
+        );
         assert_eq!(lab.runs(host), 1);
     }
     lab.create_pod(&pod("work", plain));
     lab.wait_running("work", plain);
-    assert!(history.of(handed_off).iter().all(|node| node.is_gated() || node.is_cordoned()));
+    assert!(
+        history
+            .of(handed_off)
+            .iter()
+            .all(|node| node.is_gated() || node.is_cordoned())
+    );
 }
 
 #[test]
 fn cordon_true_needs_no_package_acts_once_and_outlives_the_resource() {
     let lab = Lab::test();
     HOSTS.iter().for_each(|host| lab.untaint(host, GATE));
-    lab.apply_resource("hold", on_nodes(&["w1", "w2"], json!({"cordon": true, "packages": {}})));
+    lab.apply_resource(
+        "hold",
+        on_nodes(&["w1", "w2"], json!({"cordon": true, "packages": {}})),
+    );
     lab.wait_node("w1", "is cordoned", NodeFacts::is_cordoned);
     lab.wait_node("w2", "is cordoned", NodeFacts::is_cordoned);
 
     lab.kubectl("uncordon w1");
-    lab.apply_resource("hold", on_nodes(&["w1", "w2"], json!({"cordon": true, "packages": {"a": script(COUNT)}})));
+    lab.apply_resource(
+        "hold",
+        on_nodes(
+            &["w1", "w2"],
+            json!({"cordon": true, "packages": {"a": script(COUNT)}}),
+        ),
+    );
     lab.wait_on("w1", "test -e /lab/ran");
     lab.wait_status("hold", "complete");
     lab.delete_resource("hold");
-    let cordoned =
-        HOSTS.map(|host| lab.wait_node(host, "has no status", |node| node.status_of("hold").is_none()).is_cordoned());
+    let cordoned = HOSTS.map(|host| {
+        lab.wait_node(host, "has no status", |node| {
+            node.status_of("hold").is_none()
+        })
+        .is_cordoned()
+    });
     assert_eq!(cordoned, [false, true, false]);
 }
 
@@ -154,6 +228,9 @@ fn a_setting_turns_the_hand_off_on_for_every_node() {
     lab.apply_resource("base", required(script("true")));
     for host in HOSTS {
         let node = lab.wait_released(host);
-        assert!(node.is_cordoned() && node.annotation(HANDED_OFF) == Some("true"), "{host}");
+        assert!(
+            node.is_cordoned() && node.annotation(HANDED_OFF) == Some("true"),
+            "{host}"
+        );
     }
 }

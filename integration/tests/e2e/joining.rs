@@ -31,7 +31,10 @@ fn a_node_that_joins_again_with_a_blank_disk_runs_its_packages_first() {
     lab.wipe_disk(host);
     // Orphaned, the old report is still there when the new node arrives.
     lab.kubectl(&format!("delete node {host} --cascade=orphan"));
-    assert_eq!(lab.payload(host)["resources"]["base"]["progress"], "complete");
+    assert_eq!(
+        lab.payload(host)["resources"]["base"]["progress"],
+        "complete"
+    );
 
     let mut history = lab.record_nodes();
     lab.power_on(host);
@@ -62,7 +65,10 @@ fn a_reimaged_host_that_keeps_its_node_runs_its_packages_again() {
     lab.power_on(host);
     lab.gate(host);
     let mut history = lab.record_nodes();
-    assert_eq!(lab.payload(host)["resources"]["base"]["progress"], "complete");
+    assert_eq!(
+        lab.payload(host)["resources"]["base"]["progress"],
+        "complete"
+    );
     lab.holds(1.0, "the node is gated", || lab.node(host).is_gated());
 
     lab.start_agents();
@@ -81,7 +87,9 @@ fn a_cluster_with_every_node_tainted_and_no_pod_network_comes_up() {
         );
     }
     for host in HOSTS {
-        lab.wait_node(host, "is not ready", |node| node.has_taint("node.kubernetes.io/not-ready"));
+        lab.wait_node(host, "is not ready", |node| {
+            node.has_taint("node.kubernetes.io/not-ready")
+        });
     }
     lab.kubectl("delete pods -n nodewright --all");
     lab.apply_resource("base", required(script(COUNT)));

@@ -1,6 +1,9 @@
 //! End-to-end tests, a module for each topic. `integration/lab test [FILTER...]` runs them.
 
-#![allow(clippy::unwrap_used, reason = "a panic is how a test fails, in its support code too")]
+#![allow(
+    clippy::unwrap_used,
+    reason = "a panic is how a test fails, in its support code too"
+)]
 
 mod access;
 mod availability;

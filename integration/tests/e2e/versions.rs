@@ -3,7 +3,9 @@
 use nodewright_integration::*;
 
 fn wait_says(lab: &Lab, text: &str) {
-    lab.wait_resource("base", &format!("says {text:?}"), |it| it["status"].to_string().contains(text));
+    lab.wait_resource("base", &format!("says {text:?}"), |it| {
+        it["status"].to_string().contains(text)
+    });
 }
 
 #[test]
@@ -13,7 +15,13 @@ fn a_report_with_only_the_required_fields_opens_the_gate_and_one_that_is_too_new
     let node = &fleet.grow(1, true)[0];
     fleet.stop_agent(node);
     lab.apply_resource("base", fleet.select(required(script("true"))));
-    let granted = || Some(lab.payload(&format!("grant.{node}"))["assignments"].get(0)?.clone());
+    let granted = || {
+        Some(
+            lab.payload(&format!("grant.{node}"))["assignments"]
+                .get(0)?
+                .clone(),
+        )
+    };
     let (goal, old) = (lab.wait_for("it has a grant", granted), lab.payload(node));
     let said = json!({
         "uid": goal["uid"], "revision": goal["revision"], "generation": goal["generation"],
@@ -38,7 +46,10 @@ fn a_grant_that_is_too_new_is_reported_and_neither_followed_nor_replaced() {
     grant["assignments"][0]["rerun"] = json!({"id": "again"});
     lab.set_payload("grant.gpu-000", &grant);
     wait_says(&lab, "the agent cannot read its grant: it has format 2");
-    assert_eq!((lab.payload("grant.gpu-000"), fleet.steps("apply").len()), (grant, 1));
+    assert_eq!(
+        (lab.payload("grant.gpu-000"), fleet.steps("apply").len()),
+        (grant, 1)
+    );
 }
 
 #[test]
@@ -48,11 +59,23 @@ fn an_agent_leaves_a_state_file_that_is_too_new_as_it_is() {
     lab.apply_resource("base", on_nodes(&[host], required(script(COUNT))));
     lab.wait_status("base", "complete");
     let agent = lab.agent_pod(host).unwrap();
-    lab.on(host, &format!("echo 'sed -i s/format.:2/format\\\":1/ {file}' > /lab/undo"));
-    let newer = lab.on(host, &format!("sed -i 's/format\":1/format\":2/' {file}; cat {file}"));
+    lab.on(
+        host,
+        &format!("echo 'sed -i s/format.:2/format\\\":1/ {file}' > /lab/undo"),
+    );
+    let newer = lab.on(
+        host,
+        &format!("sed -i 's/format\":1/format\":2/' {file}; cat {file}"),
+    );
     lab.on(host, "pkill -KILL -x nodewright-agen");
 
     let logs = format!("kubectl logs -n {NAMESPACE} {}", name_of(&agent));
-    lab.wait("the agent says why it stops", || lab.try_sh(&logs).is_ok_and(|it| it.contains("needs a newer release")));
-    assert_eq!((lab.on(host, &format!("cat {file}")), lab.runs(host)), (newer, 1));
+    lab.wait("the agent says why it stops", || {
+        lab.try_sh(&logs)
+            .is_ok_and(|it| it.contains("needs a newer release"))
+    });
+    assert_eq!(
+        (lab.on(host, &format!("cat {file}")), lab.runs(host)),
+        (newer, 1)
+    );
 }

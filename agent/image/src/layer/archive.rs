@@ -21,15 +21,22 @@ pub fn for_each(
     let allowance = Cell::new(MAX_HEADER_BYTES);
     // Headers are read 512 bytes at a time; large reads bypass this buffer.
     let inner = Box::new(BufReader::with_capacity(32 << 10, decompressed(layer)?));
-    let mut archive = tar::Archive::new(Metered { inner, allowance: &allowance });
+    let mut archive = tar::Archive::new(Metered {
+        inner,
+        allowance: &allowance,
+    });
     let mut bytes = 0_u64;
     for (index, entry) in archive.entries()?.enumerate() {
         // The parser's words quote the bytes that it could not read.
-        let mut entry =
-            entry.map_err(|error| Error::invalid(format!("not a tar archive: {:.120?}", error.to_string())))?;
+        let mut entry = entry.map_err(|error| {
+            Error::invalid(format!("not a tar archive: {:.120?}", error.to_string()))
+        })?;
         bytes = bytes.saturating_add(entry.size());
         if bytes > MAX_BYTES || index >= MAX_ENTRIES {
-            let message = format!("it is over the limit of {} GiB or {MAX_ENTRIES} files", MAX_BYTES >> 30);
+            let message = format!(
+                "it is over the limit of {} GiB or {MAX_ENTRIES} files",
+                MAX_BYTES >> 30
+            );
             return Err(Error::new(ErrorKind::TooLarge, message));
         }
         allowance.set(u64::MAX);
@@ -46,7 +53,10 @@ fn decompressed<'a>(mut layer: impl BufRead + 'a) -> io::Result<Box<dyn Read + '
     layer.by_ref().take(4).read_to_end(&mut magic)?;
     let is_gzip = magic.starts_with(&GZIP);
     // A frame, or a skippable frame.
-    let is_zstd = matches!(magic[..], [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18]);
+    let is_zstd = matches!(
+        magic[..],
+        [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18]
+    );
     let layer = io::Cursor::new(magic).chain(layer);
     Ok(if is_gzip {
         Box::new(flate2::bufread::MultiGzDecoder::new(layer))
@@ -66,7 +76,8 @@ impl Read for Metered<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.inner.read(buffer)?;
         let left = self.allowance.get().checked_sub(count as u64);
-        self.allowance.set(left.ok_or_else(|| io::Error::other("an entry's header is over 1 MiB"))?);
+        self.allowance
+            .set(left.ok_or_else(|| io::Error::other("an entry's header is over 1 MiB"))?);
         Ok(count)
     }
 }

@@ -46,7 +46,9 @@ fn unpack_in(dir: &Path, layers: &[Vec<u8>]) -> Result<(), Error> {
     let mut borrowed = Some(Vec::new());
     while let Some(wanted) = borrowed {
         let mut unpacker = Unpacker::new(tempfile::tempdir_in(dir)?, wanted)?;
-        layers.iter().try_for_each(|layer| unpacker.apply(&layer[..]))?;
+        layers
+            .iter()
+            .try_for_each(|layer| unpacker.apply(&layer[..]))?;
         borrowed = unpacker.finish(&dir.join("package"))?;
     }
     Ok(())
@@ -58,7 +60,11 @@ fn files(top: &Path) -> BTreeMap<String, String> {
     for child in fs::read_dir(top).unwrap().map(Result::unwrap) {
         let name = child.file_name().into_string().unwrap();
         if child.file_type().unwrap().is_dir() {
-            found.extend(files(&child.path()).into_iter().map(|(path, content)| (format!("{name}/{path}"), content)));
+            found.extend(
+                files(&child.path())
+                    .into_iter()
+                    .map(|(path, content)| (format!("{name}/{path}"), content)),
+            );
         } else if child.file_type().unwrap().is_file() {
             found.insert(name, fs::read_to_string(child.path()).unwrap());
         }
@@ -69,23 +75,48 @@ fn files(top: &Path) -> BTreeMap<String, String> {
 fn unpacked(layers: &[Vec<u8>]) -> Result<Vec<String>, Error> {
     let dir = tempfile::tempdir().unwrap();
     unpack_in(dir.path(), layers)?;
-    Ok(files(&dir.path().join("package")).iter().map(|(path, content)| format!("{path}={content}")).collect())
+    Ok(files(&dir.path().join("package"))
+        .iter()
+        .map(|(path, content)| format!("{path}={content}"))
+        .collect())
 }
 
 #[test]
 fn every_compression_gives_the_same_package() {
-    let plain = archive(&[file("bin/sh", "no"), file("./@/a", "1"), file("/@/d/b", "2"), file("@-not/c", "no")]);
+    let plain = archive(&[
+        file("bin/sh", "no"),
+        file("./@/a", "1"),
+        file("/@/d/b", "2"),
+        file("@-not/c", "no"),
+    ]);
     let in_members = plain.chunks(700).flat_map(gzip).collect();
-    for layer in [gzip(&plain), in_members, zstd::encode_all(&plain[..], 1).unwrap(), plain] {
+    for layer in [
+        gzip(&plain),
+        in_members,
+        zstd::encode_all(&plain[..], 1).unwrap(),
+        plain,
+    ] {
         assert_eq!(unpacked(&[layer]).unwrap(), ["a=1", "d/b=2"]);
     }
 }
 
 #[test]
 fn whiteouts_hide_only_lower_layers() {
-    let lower = archive(&[file("@/gone", ""), file("@/kept", "1"), file("@/d/old", ""), file("@/d/e/old", "")]);
-    let upper = archive(&[file("@/.wh.gone", ""), file("@/d/e/new", "2"), file("@/d/.wh..wh..opq", "")]);
-    assert_eq!(unpacked(&[lower.clone(), upper]).unwrap(), ["d/e/new=2", "kept=1"]);
+    let lower = archive(&[
+        file("@/gone", ""),
+        file("@/kept", "1"),
+        file("@/d/old", ""),
+        file("@/d/e/old", ""),
+    ]);
+    let upper = archive(&[
+        file("@/.wh.gone", ""),
+        file("@/d/e/new", "2"),
+        file("@/d/.wh..wh..opq", ""),
+    ]);
+    assert_eq!(
+        unpacked(&[lower.clone(), upper]).unwrap(),
+        ["d/e/new=2", "kept=1"]
+    );
     let afresh = archive(&[file(".wh.@", ""), file("@/only", "3")]);
     assert_eq!(unpacked(&[lower, afresh]).unwrap(), ["only=3"]);
 }
@@ -93,24 +124,37 @@ fn whiteouts_hide_only_lower_layers() {
 #[test]
 fn hard_links_survive_even_to_a_file_outside_the_package() {
     let link = |name, target| item(EntryType::Link, name, target);
-    let layer = archive(&[file("bin/busybox", "elf"), link("@/sh", "bin/busybox"), link("@/ls", "@/sh")]);
+    let layer = archive(&[
+        file("bin/busybox", "elf"),
+        link("@/sh", "bin/busybox"),
+        link("@/ls", "@/sh"),
+    ]);
     let dir = tempfile::tempdir().unwrap();
     unpack_in(dir.path(), &[layer]).unwrap();
     assert_eq!(fs::read(dir.path().join("package/ls")).unwrap(), b"elf");
     let found = fs::metadata(dir.path().join("package/sh")).unwrap();
-    assert_eq!((found.nlink(), found.mode() & 0o7777, found.mtime()), (2, 0o4755, 1_000_000));
+    assert_eq!(
+        (found.nlink(), found.mode() & 0o7777, found.mtime()),
+        (2, 0o4755, 1_000_000)
+    );
 }
 
 #[test]
 fn replacing_one_name_of_a_file_leaves_the_other() {
     let lower = archive(&[file("@/a", "old"), item(EntryType::Link, "@/b", "@/a")]);
-    assert_eq!(unpacked(&[lower, archive(&[file("@/a", "new")])]).unwrap(), ["a=new", "b=old"]);
+    assert_eq!(
+        unpacked(&[lower, archive(&[file("@/a", "new")])]).unwrap(),
+        ["a=new", "b=old"]
+    );
 }
 
 #[test]
 fn a_link_within_the_package_is_followed() {
-    let layer =
-        archive(&[file("@/usr/lib/a", "1"), item(EntryType::Symlink, "@/lib", "usr/lib"), file("@/lib/b", "2")]);
+    let layer = archive(&[
+        file("@/usr/lib/a", "1"),
+        item(EntryType::Symlink, "@/lib", "usr/lib"),
+        file("@/lib/b", "2"),
+    ]);
     assert_eq!(unpacked(&[layer]).unwrap(), ["usr/lib/a=1", "usr/lib/b=2"]);
 }
 
@@ -120,26 +164,44 @@ fn a_malformed_layer_is_refused_with_its_cause() {
     for (layer, cause) in [
         (archive(&[file("@/../a", "")]), "`..`"),
         (archive(&[file("@/.wh...", "")]), "names no file"),
-        (archive(&[item(EntryType::Symlink, "@/up", ".."), file("@/up/a", "")]), "leads out"),
-        (archive(&[item(EntryType::Symlink, "@", "elsewhere")]), "must be a folder"),
-        (archive(&[item(EntryType::Link, "@/a", "etc/absent")]), "not a file of the image"),
+        (
+            archive(&[item(EntryType::Symlink, "@/up", ".."), file("@/up/a", "")]),
+            "leads out",
+        ),
+        (
+            archive(&[item(EntryType::Symlink, "@", "elsewhere")]),
+            "must be a folder",
+        ),
+        (
+            archive(&[item(EntryType::Link, "@/a", "etc/absent")]),
+            "not a file of the image",
+        ),
         (archive(&[file("bin/sh", "")]), "not a package"),
         (whole[..1000].to_vec(), "ends in the middle"),
         (vec![b'x'; 2000], "not a tar archive"),
     ] {
         let error = unpacked(&[layer]).unwrap_err();
-        assert!(error.kind == ErrorKind::InvalidImage && error.message.contains(cause), "{cause}: {error:?}");
+        assert!(
+            error.kind == ErrorKind::InvalidImage && error.message.contains(cause),
+            "{cause}: {error:?}"
+        );
     }
 }
 
 #[test]
 fn a_huge_file_is_refused_before_it_is_written() {
-    for (path, size) in [("skyhook-package/huge", MAX_BYTES + 1), ("elsewhere", 2 * MAX_BYTES + 1)] {
+    for (path, size) in [
+        ("skyhook-package/huge", MAX_BYTES + 1),
+        ("elsewhere", 2 * MAX_BYTES + 1),
+    ] {
         let mut header = tar::Header::new_gnu();
         header.set_path(path).unwrap();
         header.set_size(size);
         header.set_cksum();
-        assert_eq!(unpacked(&[header.as_bytes().to_vec()]).unwrap_err().kind, ErrorKind::TooLarge);
+        assert_eq!(
+            unpacked(&[header.as_bytes().to_vec()]).unwrap_err().kind,
+            ErrorKind::TooLarge
+        );
     }
 }
 
@@ -151,15 +213,30 @@ fn endless_links_to_files_outside_are_not_held_in_memory() {
         header.set_entry_type(EntryType::Link);
         header.set_size(0);
         header.set_mode(0o644);
-        builder.append_link(&mut header, format!("{PACKAGE}/{number}"), format!("{number:060000}")).unwrap();
+        builder
+            .append_link(
+                &mut header,
+                format!("{PACKAGE}/{number}"),
+                format!("{number:060000}"),
+            )
+            .unwrap();
     }
-    assert_eq!(unpacked(&[builder.into_inner().unwrap()]).unwrap_err().kind, ErrorKind::TooLarge);
+    assert_eq!(
+        unpacked(&[builder.into_inner().unwrap()]).unwrap_err().kind,
+        ErrorKind::TooLarge
+    );
 }
 
 #[test]
 fn a_huge_name_is_not_held_in_memory() {
     let mut builder = tar::Builder::new(Vec::new());
-    builder.append_data(&mut tar::Header::new_gnu(), "x".repeat(2 << 20), io::empty()).unwrap();
+    builder
+        .append_data(
+            &mut tar::Header::new_gnu(),
+            "x".repeat(2 << 20),
+            io::empty(),
+        )
+        .unwrap();
     let error = unpacked(&[builder.into_inner().unwrap()]).unwrap_err();
     assert!(error.message.contains("over 1 MiB"), "{error}");
 }
@@ -170,10 +247,28 @@ fn path(parts: &'static [&'static str]) -> impl Strategy<Value = String> {
 
 /// `OUTSIDE` stands for the absolute path of a folder beside the staging folder.
 fn hostile_item() -> impl Strategy<Value = Item> {
-    let kind = select(&[EntryType::Regular, EntryType::Directory, EntryType::Symlink, EntryType::Link][..]);
+    let kind = select(
+        &[
+            EntryType::Regular,
+            EntryType::Directory,
+            EntryType::Symlink,
+            EntryType::Link,
+        ][..],
+    );
     let name = path(&["a", "a", "b", "b", "canary", ".wh.canary", ".wh..wh..opq"]);
-    let targets = ["OUTSIDE", "OUTSIDE/canary", "../../../outside", "..", ".", "a", "b", "@/a", "@/a/canary"];
-    (kind, name, select(targets.to_vec())).prop_map(|(kind, name, target)| item(kind, &format!("@/{name}"), target))
+    let targets = [
+        "OUTSIDE",
+        "OUTSIDE/canary",
+        "../../../outside",
+        "..",
+        ".",
+        "a",
+        "b",
+        "@/a",
+        "@/a/canary",
+    ];
+    (kind, name, select(targets.to_vec()))
+        .prop_map(|(kind, name, target)| item(kind, &format!("@/{name}"), target))
 }
 
 proptest! {

@@ -22,7 +22,10 @@ pub enum Challenge {
 
 impl Challenge {
     pub fn of(headers: &HeaderMap) -> Self {
-        let offers = headers.get_all(header::WWW_AUTHENTICATE).iter().filter_map(|value| value.to_str().ok());
+        let offers = headers
+            .get_all(header::WWW_AUTHENTICATE)
+            .iter()
+            .filter_map(|value| value.to_str().ok());
         let mut schemes = offers.filter_map(|offer| offer.split_once(' '));
         let bearer = schemes.find(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
         bearer.map_or(Self::Basic, |(_, rest)| Self::Bearer(parameters(rest)))
@@ -39,29 +42,65 @@ impl Challenge {
         if let Some(token) = login.and_then(Login::bearer_token) {
             return Ok(secret(format!("Bearer {token}")));
         }
-        let basic = login.and_then(Login::basic).map(|(user, password)| format!("{user}:{password}"));
-        let basic = basic.and_then(|pair| secret(format!("Basic {}", BASE64_STANDARD.encode(pair))));
-        let Self::Bearer(parameters) = self else { return Ok(basic) };
-        let realm = parameters.get("realm").and_then(|realm| registry.join(realm).ok());
-        let mut realm =
-            realm.ok_or_else(|| Error::new(ErrorKind::Unreachable, "its challenge names no token service"))?;
-        let scope = parameters.get("scope").cloned().unwrap_or_else(|| format!("repository:{repository}:pull"));
+        let basic = login
+            .and_then(Login::basic)
+            .map(|(user, password)| format!("{user}:{password}"));
+        let basic =
+            basic.and_then(|pair| secret(format!("Basic {}", BASE64_STANDARD.encode(pair))));
+        let Self::Bearer(parameters) = self else {
+            return Ok(basic);
+        };
+        let realm = parameters
+            .get("realm")
+            .and_then(|realm| registry.join(realm).ok());
+        let mut realm = realm.ok_or_else(|| {
+            Error::new(
+                ErrorKind::Unreachable,
+                "its challenge names no token service",
+            )
+        })?;
+        let scope = parameters
+            .get("scope")
+            .cloned()
+            .unwrap_or_else(|| format!("repository:{repository}:pull"));
         let mut fields = Vec::new();
-        fields.extend(parameters.get("service").map(|service| ("service", service.as_str())));
+        fields.extend(
+            parameters
+                .get("service")
+                .map(|service| ("service", service.as_str())),
+        );
 
         let mut private = Private::default();
         if let Some(token) = login.and_then(Login::refresh_token) {
             fields.push(("scope", &scope));
-            fields.extend([("grant_type", "refresh_token"), ("client_id", "nodewright"), ("refresh_token", token)]);
+            fields.extend([
+                ("grant_type", "refresh_token"),
+                ("client_id", "nodewright"),
+                ("refresh_token", token),
+            ]);
             // A form is encoded as a query is.
-            private.form =
-                realm.clone().query_pairs_mut().clear().extend_pairs(fields).finish().query().map(Into::into);
+            private.form = realm
+                .clone()
+                .query_pairs_mut()
+                .clear()
+                .extend_pairs(fields)
+                .finish()
+                .query()
+                .map(Into::into);
         } else {
             // A query names each scope by itself, and a form all in one.
-            realm.query_pairs_mut().extend_pairs(fields).extend_pairs(scope.split(' ').map(|scope| ("scope", scope)));
-            private.headers.extend(basic.map(|value| (header::AUTHORIZATION, value)));
+            realm
+                .query_pairs_mut()
+                .extend_pairs(fields)
+                .extend_pairs(scope.split(' ').map(|scope| ("scope", scope)));
+            private
+                .headers
+                .extend(basic.map(|value| (header::AUTHORIZATION, value)));
         }
-        send(realm, private).and_then(token).await.map_err(|error| error.context("token service"))
+        send(realm, private)
+            .and_then(token)
+            .await
+            .map_err(|error| error.context("token service"))
     }
 }
 
@@ -76,8 +115,14 @@ async fn token(response: Response) -> Result<Option<HeaderValue>, Error> {
     }
     let body = super::body(super::successful(response).await?).await?;
     let grant = serde_json::from_slice::<Grant>(&body).ok();
-    let token = grant.and_then(|grant| grant.token.filter(|token| !token.is_empty()).or(grant.access_token));
-    let token = token.ok_or_else(|| Error::new(ErrorKind::Unreachable, "its answer holds no token"))?;
+    let token = grant.and_then(|grant| {
+        grant
+            .token
+            .filter(|token| !token.is_empty())
+            .or(grant.access_token)
+    });
+    let token =
+        token.ok_or_else(|| Error::new(ErrorKind::Unreachable, "its answer holds no token"))?;
     Ok(secret(format!("Bearer {token}")))
 }
 
@@ -102,7 +147,11 @@ fn parameters(text: &str) -> BTreeMap<String, String> {
             _ => pairs[last].push(character),
         }
     }
-    pairs.iter().filter_map(|pair| pair.split_once('=')).map(|(k, v)| (k.to_lowercase(), v.to_owned())).collect()
+    pairs
+        .iter()
+        .filter_map(|pair| pair.split_once('='))
+        .map(|(k, v)| (k.to_lowercase(), v.to_owned()))
+        .collect()
 }
 
 #[cfg(test)]

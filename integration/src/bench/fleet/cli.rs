@@ -33,17 +33,34 @@ pub fn run(lab: &Lab, node: &str) {
         format!("/api/v1/namespaces/default/events?fieldSelector=involvedObject.name%3D{node}"),
         "/apis/policy/v1/poddisruptionbudgets".into(),
     ];
-    for (verb, paths) in
-        [(["status", "bench"], &["/api/v1/nodes".into(), LEASES.into()][..]), (["why", node], &of_node)]
-    {
-        let paths: Vec<&str> = paths.iter().map(String::as_str).chain(DEFINITIONS).collect();
+    for (verb, paths) in [
+        (
+            ["status", "bench"],
+            &["/api/v1/nodes".into(), LEASES.into()][..],
+        ),
+        (["why", node], &of_node),
+    ] {
+        let paths: Vec<&str> = paths
+            .iter()
+            .map(String::as_str)
+            .chain(DEFINITIONS)
+            .collect();
         let before = children_cpu();
         // In turns, so that a change in the machine's load falls on both.
-        let (ours, floor): (Vec<_>, Vec<_>) = (0..RUNS).map(|_| (plugin(lab, verb), requests(&paths))).unzip();
+        let (ours, floor): (Vec<_>, Vec<_>) = (0..RUNS)
+            .map(|_| (plugin(lab, verb), requests(&paths)))
+            .unzip();
         let (ours, floor) = (Times::of(ours.into_iter()), Times::of(floor.into_iter()));
-        println!("  {:<26}{ours}  {:.3} s of it on a processor", verb[0], (children_cpu() - before) / RUNS as f64);
+        println!(
+            "  {:<26}{ours}  {:.3} s of it on a processor",
+            verb[0],
+            (children_cpu() - before) / RUNS as f64
+        );
         let title = format!("its {} requests", paths.len());
-        println!("  {title:<26}{floor}  ours takes {:.1} times as long", ours.median() / floor.median());
+        println!(
+            "  {title:<26}{floor}  ours takes {:.1} times as long",
+            ours.median() / floor.median()
+        );
     }
 }
 
@@ -55,7 +72,15 @@ fn children_cpu() -> f64 {
 
 fn plugin(lab: &Lab, verb: [&str; 2]) -> Duration {
     let start = Instant::now();
-    assert!(must(lab.command("kubectl-nodewright").args(verb).stdout(Stdio::null()).status()).success());
+    assert!(
+        must(
+            lab.command("kubectl-nodewright")
+                .args(verb)
+                .stdout(Stdio::null())
+                .status()
+        )
+        .success()
+    );
     start.elapsed()
 }
 

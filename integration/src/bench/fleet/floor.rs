@@ -30,13 +30,17 @@ pub fn measure(lab: &Lab, fleet: &Fleet, writes: &[Write]) -> Duration {
     let nodes = Api::<PartialObjectMeta<Node>>::all(lab.client.clone());
     let (names, params) = (fleet.names(), Default::default());
     let gate = lab.node(&names[0]).spec.and_then(|spec| spec.taints);
-    let patch = async |name: &str, patch| drop(must(nodes.patch(name, &params, &Patch::Merge(patch)).await));
+    let patch = async |name: &str, patch| {
+        drop(must(nodes.patch(name, &params, &Patch::Merge(patch)).await))
+    };
     let one_node = async |name: &String| {
         let mut lease: Lease = must(serde_json::from_value(json!({"metadata": {"name": name}})));
         for (index, write) in writes.iter().enumerate() {
             match write {
                 Write::Lease => {
-                    lease.annotations_mut().insert("payload".into(), format!("{index:0400}"));
+                    lease
+                        .annotations_mut()
+                        .insert("payload".into(), format!("{index:0400}"));
                     lease = must(match lease.metadata.resource_version {
                         None => leases.create(&Default::default(), &lease).await,
                         Some(_) => leases.replace(name, &Default::default(), &lease).await,
@@ -45,9 +49,12 @@ pub fn measure(lab: &Lab, fleet: &Fleet, writes: &[Write]) -> Duration {
                 Write::Untaint => patch(name, json!({"spec": {"taints": null}})).await,
                 Write::Cordon => patch(name, json!({"spec": {"unschedulable": true}})).await,
                 Write::Uncordon => patch(name, json!({"spec": {"unschedulable": null}})).await,
-                Write::Annotate => patch(name, json!({"metadata": {"annotations": {"floor": "1"}}})).await,
+                Write::Annotate => {
+                    patch(name, json!({"metadata": {"annotations": {"floor": "1"}}})).await
+                }
                 Write::Boot => {
-                    let status = Patch::Strategic(json!({"status": {"nodeInfo": {"machineID": "floor"}}}));
+                    let status =
+                        Patch::Strategic(json!({"status": {"nodeInfo": {"machineID": "floor"}}}));
                     must(nodes.patch_status(name, &params, &status).await);
                 }
             }

@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use nodewright_integration::{
-    Call, Fleet, Lab, POOL, Process, Value, chart, cluster, gpu_node, interrupting, json, manifest, script, with,
+    Call, Fleet, Lab, POOL, Process, Value, chart, cluster, gpu_node, interrupting, json, manifest,
+    script, with,
 };
 
 use self::floor::Write;
@@ -22,7 +23,11 @@ const USUAL: usize = 1000;
 const LARGE: usize = 5000;
 
 pub fn run(case: Case, sizes: &[usize]) -> Result<()> {
-    let usual: &[_] = if case == Case::Fleet { &[SMALL, USUAL, LARGE] } else { &[USUAL] };
+    let usual: &[_] = if case == Case::Fleet {
+        &[SMALL, USUAL, LARGE]
+    } else {
+        &[USUAL]
+    };
     for &nodes in if sizes.is_empty() { usual } else { sizes } {
         let lab = cluster::up_for_fleet()?;
         chart::install(&lab)?;
@@ -50,7 +55,9 @@ fn bring_up(lab: &Lab, fleet: &Fleet) -> Result<()> {
 /// A permit for the stages and one for the reboot are each asked for, recorded and granted.
 const REBOOT: [Write; 10] = {
     use Write::{Annotate, Boot, Cordon, Lease, Uncordon};
-    [Lease, Lease, Cordon, Lease, Lease, Annotate, Lease, Boot, Lease, Uncordon]
+    [
+        Lease, Lease, Cordon, Lease, Lease, Annotate, Lease, Boot, Lease, Uncordon,
+    ]
 };
 
 /// Twenty resources select every node, and the last of them reboots it.
@@ -58,7 +65,10 @@ fn rolling(lab: &Lab, fleet: &Fleet) -> Result<()> {
     let floor = floor::measure(lab, fleet, &REBOOT);
     let names: Vec<_> = (1..20).map(|n| format!("base-{n:02}")).collect();
     for name in &names {
-        lab.apply_resource(name, fleet.select(json!({"packages": {"a": script("true")}})));
+        lab.apply_resource(
+            name,
+            fleet.select(json!({"packages": {"a": script("true")}})),
+        );
     }
     lab.start_controller();
     names.iter().for_each(|name| wait_complete(lab, name));
@@ -70,8 +80,15 @@ fn rolling(lab: &Lab, fleet: &Fleet) -> Result<()> {
 fn mixed(lab: &Lab, fleet: &Fleet) -> Result<()> {
     let floor = floor::measure(lab, fleet, &[&REBOOT[..], &[Write::Untaint]].concat());
     let link = |n: usize| {
-        let earlier: BTreeMap<_, _> = n.checked_sub(1).map(|n| (format!("p{n}"), "1.0.0")).into_iter().collect();
-        (format!("p{n}"), with(script("true"), json!({"dependsOn": earlier})))
+        let earlier: BTreeMap<_, _> = n
+            .checked_sub(1)
+            .map(|n| (format!("p{n}"), "1.0.0"))
+            .into_iter()
+            .collect();
+        (
+            format!("p{n}"),
+            with(script("true"), json!({"dependsOn": earlier})),
+        )
     };
     let chain = json!({"runtimeRequired": true, "priority": 1, "packages": BTreeMap::from_iter((0..5).map(link))});
     let zone = |n: usize| {
@@ -82,7 +99,10 @@ fn mixed(lab: &Lab, fleet: &Fleet) -> Result<()> {
         (format!("zone-{n}"), spec)
     };
     // The chain comes last: alone, it would open the gates.
-    let resources: Vec<_> = (0..4).map(zone).chain([("chain".into(), fleet.select(chain))]).collect();
+    let resources: Vec<_> = (0..4)
+        .map(zone)
+        .chain([("chain".into(), fleet.select(chain))])
+        .collect();
     compare(lab, fleet, floor, &resources)
 }
 
@@ -92,38 +112,74 @@ fn compare(lab: &Lab, fleet: &Fleet, floor: Duration, resources: &[(String, Valu
     lab.wait_for("a controller leads", || lab.leader());
     settle(lab, Duration::from_secs(5));
     let controller = Process::controller().context("no controller runs")?;
-    let items: Vec<_> = resources.iter().map(|(name, spec)| manifest(name, spec.clone())).collect();
+    let items: Vec<_> = resources
+        .iter()
+        .map(|(name, spec)| manifest(name, spec.clone()))
+        .collect();
 
     let (audit, cpu, start) = (lab.audit(), controller.cpu(), jiff::Timestamp::now());
     lab.apply(json!({"apiVersion": "v1", "kind": "List", "items": items}));
-    resources.iter().for_each(|(name, _)| wait_complete(lab, name));
+    resources
+        .iter()
+        .for_each(|(name, _)| wait_complete(lab, name));
     settle(lab, QUIET);
-    let (writes, reads): (Vec<_>, Vec<_>) =
-        audit.our_calls().into_iter().filter(|call| !call.is_leader_election()).partition(Call::is_write);
+    let (writes, reads): (Vec<_>, Vec<_>) = audit
+        .our_calls()
+        .into_iter()
+        .filter(|call| !call.is_leader_election())
+        .partition(Call::is_write);
 
     let nodes = fleet.names().len();
-    let to_nodes = || writes.iter().filter(|call| call.resource == "nodes" && call.code == 200);
-    assert_eq!(to_nodes().map(|call| &call.name).collect::<BTreeSet<_>>().len(), nodes, "a node was left out");
-    let end = to_nodes().map(|call| call.at).max().context("no Node was written")?;
+    let to_nodes = || {
+        writes
+            .iter()
+            .filter(|call| call.resource == "nodes" && call.code == 200)
+    };
+    assert_eq!(
+        to_nodes()
+            .map(|call| &call.name)
+            .collect::<BTreeSet<_>>()
+            .len(),
+        nodes,
+        "a node was left out"
+    );
+    let end = to_nodes()
+        .map(|call| call.at)
+        .max()
+        .context("no Node was written")?;
     let (ours, floor) = (end.duration_since(start).as_secs_f64(), floor.as_secs_f64());
     println!("  apply to last Node write  {ours:6.1} s");
-    println!("  floor                     {floor:6.1} s  ours takes {:.2} times as long", ours / floor);
+    println!(
+        "  floor                     {floor:6.1} s  ours takes {:.2} times as long",
+        ours / floor
+    );
     println!("  writes for each node      {}", per_node(&writes, nodes));
     println!("  reads for each node       {}", per_node(&reads, nodes));
     let cpu = (controller.cpu() - cpu).as_secs_f64();
-    println!("  controller                {cpu:6.1} s of CPU, peak {:.1} MiB", controller.peak_mib());
+    println!(
+        "  controller                {cpu:6.1} s of CPU, peak {:.1} MiB",
+        controller.peak_mib()
+    );
     Ok(())
 }
 
 fn per_node(calls: &[Call], nodes: usize) -> String {
     let mut counts = BTreeMap::<_, usize>::new();
     for call in calls {
-        let refused = if call.code >= 400 { format!(" ({})", call.code) } else { String::new() };
-        *counts.entry(format!("{}{refused}", call.resource)).or_default() += 1;
+        let refused = if call.code >= 400 {
+            format!(" ({})", call.code)
+        } else {
+            String::new()
+        };
+        *counts
+            .entry(format!("{}{refused}", call.resource))
+            .or_default() += 1;
     }
     let share = |count: usize| count as f64 / nodes as f64;
     let kinds = counts.iter().filter(|(_, count)| share(**count) >= 0.005);
-    let kinds: Vec<_> = kinds.map(|(kind, count)| format!("{:.2} {kind}", share(*count))).collect();
+    let kinds: Vec<_> = kinds
+        .map(|(kind, count)| format!("{:.2} {kind}", share(*count)))
+        .collect();
     format!("{:6.2}    {}", share(calls.len()), kinds.join(", "))
 }
 
@@ -139,9 +195,14 @@ fn settle(lab: &Lab, span: Duration) {
     loop {
         let audit = lab.audit();
         std::thread::sleep(span);
-        let is_news =
-            |it: &Call| it.resource == "nodes" || (it.is_ours() && !is_report(it) && !it.is_leader_election());
-        if !audit.calls().iter().any(|call| call.is_write() && is_news(call)) {
+        let is_news = |it: &Call| {
+            it.resource == "nodes" || (it.is_ours() && !is_report(it) && !it.is_leader_election())
+        };
+        if !audit
+            .calls()
+            .iter()
+            .any(|call| call.is_write() && is_news(call))
+        {
             return;
         }
         assert!(start.elapsed() < PATIENCE, "the fleet never came to rest");

@@ -36,7 +36,10 @@ pub fn run(lab: &Lab, fleet: &Fleet) -> Result<()> {
 
 fn blocked(lab: &Lab, names: &[String]) {
     lab.patch_resource("bench", json!({"spec": {"deploymentPolicy": "missing"}}));
-    lab.patch_resource("bench", json!({"spec": {"packages": {"a": {"version": "2.0.0"}}}}));
+    lab.patch_resource(
+        "bench",
+        json!({"spec": {"packages": {"a": {"version": "2.0.0"}}}}),
+    );
     lab.wait_up_to(PATIENCE, "every node is blocked", || {
         (lab.node(names.last()?).status_of("bench") == Some("blocked")).then_some(())
     });
@@ -52,7 +55,12 @@ fn at_rest(lab: &Lab, state: &str) {
     let audit = lab.audit();
     std::thread::sleep(IDLE);
     let (renewals, others): (Vec<_>, Vec<_>) = audit.our_writes().into_iter().partition(is_report);
-    println!("  {:<26}{} renewals and {} other writes", format!("{state}, in {IDLE:?}"), renewals.len(), others.len());
+    println!(
+        "  {:<26}{} renewals and {} other writes",
+        format!("{state}, in {IDLE:?}"),
+        renewals.len(),
+        others.len()
+    );
 }
 
 /// A person asks one node to run its package again: a grant, a report, Node writes and statuses follow.
@@ -69,7 +77,10 @@ fn one_event(lab: &Lab, names: &[String]) -> Result<()> {
         std::thread::sleep(BETWEEN_EVENTS);
     }
     let each = (controller.cpu() - before).saturating_sub(background) / EVENTS;
-    println!("  one node's rerun          {:6.2} ms of the controller's CPU", each.as_secs_f64() * 1000.0);
+    println!(
+        "  one node's rerun          {:6.2} ms of the controller's CPU",
+        each.as_secs_f64() * 1000.0
+    );
     Ok(())
 }
 
@@ -77,7 +88,9 @@ fn one_event(lab: &Lab, names: &[String]) -> Result<()> {
 fn reconnect(lab: &Lab, nodes: usize) -> Result<()> {
     let (audit, killed, starts) = (lab.audit(), Instant::now(), hub::api_server_starts());
     hub::kill_api_server()?;
-    lab.wait_up_to(PATIENCE, "the API server is back", || lab.get_text("/readyz").ok());
+    lab.wait_up_to(PATIENCE, "the API server is back", || {
+        lab.get_text("/readyz").ok()
+    });
     let (ready, mut slowest, mut watching) = (Instant::now(), Duration::ZERO, BTreeSet::new());
     let mut recent = audit.clone();
     while watching.len() < nodes {
@@ -87,17 +100,32 @@ fn reconnect(lab: &Lab, nodes: usize) -> Result<()> {
             slowest = slowest.max(start.elapsed());
             std::thread::sleep(Duration::from_millis(200));
         }
-        let calls = std::mem::replace(&mut recent, lab.audit()).our_calls().into_iter();
+        let calls = std::mem::replace(&mut recent, lab.audit())
+            .our_calls()
+            .into_iter();
         // Not every agent lists first: one whose last bookmark is still current goes on from there.
         let watches = calls.filter(|it| it.verb == "watch" && it.code == 200 && is_report(it));
         // The hosts' own agents must not stand in for three of the fleet.
-        watching.extend(watches.map(|it| it.node).filter(|node| !HOSTS.contains(&node.as_str())));
-        assert!(ready.elapsed() < PATIENCE, "only {} agents came back", watching.len());
+        watching.extend(
+            watches
+                .map(|it| it.node)
+                .filter(|node| !HOSTS.contains(&node.as_str())),
+        );
+        assert!(
+            ready.elapsed() < PATIENCE,
+            "only {} agents came back",
+            watching.len()
+        );
     }
     let (taken, calls) = (ready.elapsed().as_secs_f64(), audit.our_calls());
     let mut by_second = BTreeMap::<_, usize>::new();
-    calls.iter().for_each(|call| *by_second.entry(call.at.as_second()).or_default() += 1);
-    let (down, starts) = ((ready - killed).as_secs_f64(), hub::api_server_starts() - starts);
+    calls
+        .iter()
+        .for_each(|call| *by_second.entry(call.at.as_second()).or_default() += 1);
+    let (down, starts) = (
+        (ready - killed).as_secs_f64(),
+        hub::api_server_starts() - starts,
+    );
     println!("  API server restart        {down:6.1} s until it is ready, in {starts} start(s)");
     println!(
         "  from then on              {taken:6.1} s until every agent is back; at most {} requests a second, {} refused \
@@ -114,9 +142,16 @@ fn add_pods(lab: &Lab, names: &[String]) {
     let create = async |(index, node): (usize, &String)| {
         let mut pod = pod(&format!("job-{index}"), node);
         pod["spec"]["nodeName"] = json!(node);
-        must(api.create(&Default::default(), &must(serde_json::from_value(pod))).await);
+        must(
+            api.create(&Default::default(), &must(serde_json::from_value(pod)))
+                .await,
+        );
     };
-    let places = names.iter().cycle().take(names.len() * PODS_PER_NODE).enumerate();
+    let places = names
+        .iter()
+        .cycle()
+        .take(names.len() * PODS_PER_NODE)
+        .enumerate();
     lab.block_on(stream::iter(places).for_each_concurrent(32, create));
     if let Some(controller) = Process::controller() {
         println!(
@@ -136,19 +171,35 @@ fn restart(lab: &Lab, node: &str, nodes: usize) -> Result<()> {
     lab.gate(node);
 
     let audit = lab.audit();
-    lab.patch(nodewright_integration::CONTROLLER, json!({"spec": {"replicas": 1}}));
+    lab.patch(
+        nodewright_integration::CONTROLLER,
+        json!({"spec": {"replicas": 1}}),
+    );
     let controller = spin("the controller runs", Process::controller);
     let start = jiff::Timestamp::now();
-    lab.wait_up_to(PATIENCE, "the gate opens", || (!lab.node(node).is_gated()).then_some(()));
-    let first = audit.our_writes().into_iter().find(|call| call.resource == "nodes").context("no Node was written")?;
+    lab.wait_up_to(PATIENCE, "the gate opens", || {
+        (!lab.node(node).is_gated()).then_some(())
+    });
+    let first = audit
+        .our_writes()
+        .into_iter()
+        .find(|call| call.resource == "nodes")
+        .context("no Node was written")?;
     let ours = first.at.duration_since(start).as_secs_f64();
     settle(lab, Duration::from_secs(3));
-    println!("  start to first action     {ours:6.2} s, peak {:.1} MiB", controller.peak_mib());
+    println!(
+        "  start to first action     {ours:6.2} s, peak {:.1} MiB",
+        controller.peak_mib()
+    );
     println!(
         "  listing the Nodes         {list:6.2} s for {megabytes} MB  ours takes {:.2} times as long",
         ours / list
     );
-    let writes = audit.our_writes().iter().filter(|call| !is_report(call)).count();
+    let writes = audit
+        .our_writes()
+        .iter()
+        .filter(|call| !is_report(call))
+        .count();
     println!("  writes after the restart  {writes:6}    for {nodes} nodes");
     Ok(())
 }

@@ -89,11 +89,16 @@ impl Machine {
         });
         if act == Act::Hold {
             let mut changes = self.script.subscribe();
-            let ended = changes.wait_for(|script| !script.held.contains(&index)).await;
+            let ended = changes
+                .wait_for(|script| !script.held.contains(&index))
+                .await;
             act = ended.map_or(Act::Fail, |script| (script.behaviour)(&step));
         }
         match act {
-            Act::Fail => Err(Failure::new(FailureReason::StepFailed, format!("the simulated {} failed", step.stage))),
+            Act::Fail => Err(Failure::new(
+                FailureReason::StepFailed,
+                format!("the simulated {} failed", step.stage),
+            )),
             Act::Pass | Act::Hold => Ok(()),
         }
     }
@@ -118,14 +123,27 @@ impl Host for Machine {
     async fn perform(&self, work: &Work, _: &Values, _: &Control) -> Outcome {
         let step = match work {
             Work::Prepare(job) => self.step(job, "prepare"),
-            Work::Stage(job) => self.step(job, job.record.stage().map_or("", |stage| stage.as_str())),
+            Work::Stage(job) => {
+                self.step(job, job.record.stage().map_or("", |stage| stage.as_str()))
+            }
             Work::Check(job) => self.step(job, "check"),
             Work::Interrupt(it) => {
-                let stage = if it.interrupt.kind == InterruptKind::Reboot { "reboot" } else { "restart" };
-                Step { node: self.name.clone(), resource: it.resource.clone(), stage, ..Step::default() }
+                let stage = if it.interrupt.kind == InterruptKind::Reboot {
+                    "reboot"
+                } else {
+                    "restart"
+                };
+                Step {
+                    node: self.name.clone(),
+                    resource: it.resource.clone(),
+                    stage,
+                    ..Step::default()
+                }
             }
             Work::Retain(name, retained) => {
-                self.disk().retained.insert(name.clone(), Retained::clone(retained));
+                self.disk()
+                    .retained
+                    .insert(name.clone(), Retained::clone(retained));
                 return Outcome::default();
             }
             Work::PowerOff(_) | Work::Signal(_) | Work::Collect(_) => return Outcome::default(),

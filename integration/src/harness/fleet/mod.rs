@@ -43,9 +43,17 @@ impl Lab {
         // Each agent's watch keeps a connection open.
         let (_, most) = must(getrlimit(Resource::RLIMIT_NOFILE));
         must(setrlimit(Resource::RLIMIT_NOFILE, most, most));
-        let script = Script { behaviour: Box::new(|_| Act::Pass), steps: Vec::new(), held: Vec::new() };
-        let mut fleet =
-            Fleet { lab: self, pool: pool.into(), script: watch::Sender::new(script), members: BTreeMap::new() };
+        let script = Script {
+            behaviour: Box::new(|_| Act::Pass),
+            steps: Vec::new(),
+            held: Vec::new(),
+        };
+        let mut fleet = Fleet {
+            lab: self,
+            pool: pool.into(),
+            script: watch::Sender::new(script),
+            members: BTreeMap::new(),
+        };
         fleet.grow(nodes, false);
         fleet
     }
@@ -58,21 +66,52 @@ impl Fleet<'_> {
     }
 
     /// The same, with each Node starting from what `model` gives for its number.
-    pub fn grow_like(&mut self, nodes: usize, gated: bool, model: impl Fn(usize) -> Value) -> Vec<String> {
+    pub fn grow_like(
+        &mut self,
+        nodes: usize,
+        gated: bool,
+        model: impl Fn(usize) -> Value,
+    ) -> Vec<String> {
         let (lab, pool, first) = (self.lab, &self.pool, self.members.len());
-        let names: Vec<_> = (first..).take(nodes).map(|index| format!("{pool}-{index:03}")).collect();
+        let names: Vec<_> = (first..)
+            .take(nodes)
+            .map(|index| format!("{pool}-{index:03}"))
+            .collect();
         let join = async |(index, name): (usize, &String)| {
-            let (script, disk, rebooting) = (self.script.clone(), Default::default(), Default::default());
-            let machine = Machine { name: name.clone(), script, disk, rebooting };
+            let (script, disk, rebooting) =
+                (self.script.clone(), Default::default(), Default::default());
+            let machine = Machine {
+                name: name.clone(),
+                script,
+                disk,
+                rebooting,
+            };
             let mut node = model(index);
             node["metadata"]["labels"][POOL] = json!(pool);
             node["spec"]["taints"] = json!(Vec::from_iter(gated.then(gate)));
             let node = kubelet::register(&lab.client, &machine, node).await;
-            let heartbeat = cluster::has_heartbeats()
-                .then(|| lab.spawn(kubelet::keep_alive(lab.client.clone(), machine.clone(), node)));
-            (name.clone(), Member { agent: Some(start_agent(lab, &machine)), machine, heartbeat })
+            let heartbeat = cluster::has_heartbeats().then(|| {
+                lab.spawn(kubelet::keep_alive(
+                    lab.client.clone(),
+                    machine.clone(),
+                    node,
+                ))
+            });
+            (
+                name.clone(),
+                Member {
+                    agent: Some(start_agent(lab, &machine)),
+                    machine,
+                    heartbeat,
+                },
+            )
         };
-        let joined: Vec<_> = lab.block_on(stream::iter((first..).zip(&names)).map(join).buffered(8).collect());
+        let joined: Vec<_> = lab.block_on(
+            stream::iter((first..).zip(&names))
+                .map(join)
+                .buffered(8)
+                .collect(),
+        );
         self.members.extend(joined);
         for name in &names {
             lab.wait(&format!("{name} is Ready and has reported"), || {
@@ -88,18 +127,27 @@ impl Fleet<'_> {
     }
 
     pub fn nodes(&self) -> Vec<Node> {
-        self.lab.list(&self.path()).into_iter().map(|node| must(serde_json::from_value(node))).collect()
+        self.lab
+            .list(&self.path())
+            .into_iter()
+            .map(|node| must(serde_json::from_value(node)))
+            .collect()
     }
 
     /// `spec`, for this pool only.
     pub fn select(&self, spec: Value) -> Value {
-        with(spec, json!({"nodeSelectors": {"matchLabels": {POOL: self.pool}}}))
+        with(
+            spec,
+            json!({"nodeSelectors": {"matchLabels": {POOL: self.pool}}}),
+        )
     }
 
     /// Says what becomes of each step from now on, and of those that are held.
     pub fn behave(&self, behaviour: impl Fn(&Step) -> Act + Send + Sync + 'static) {
         self.script.send_modify(|script| {
-            script.held.retain(|index| behaviour(&script.steps[*index]) == Act::Hold);
+            script
+                .held
+                .retain(|index| behaviour(&script.steps[*index]) == Act::Hold);
             script.behaviour = Box::new(behaviour);
         });
     }
@@ -126,7 +174,11 @@ impl Fleet<'_> {
     /// The nodes on which a step is held.
     pub fn held(&self) -> Vec<String> {
         let script = self.script.borrow();
-        let nodes: BTreeSet<_> = script.held.iter().map(|index| script.steps[*index].node.clone()).collect();
+        let nodes: BTreeSet<_> = script
+            .held
+            .iter()
+            .map(|index| script.steps[*index].node.clone())
+            .collect();
         nodes.into_iter().collect()
     }
 
@@ -134,19 +186,30 @@ impl Fleet<'_> {
     #[track_caller]
     pub fn wait_held(&self, nodes: usize) -> Vec<String> {
         let what = format!("{nodes} nodes of {} are at a held step", self.pool);
-        let held = self.lab.wait_for(&what, || Some(self.held()).filter(|held| held.len() >= nodes));
+        let held = self.lab.wait_for(&what, || {
+            Some(self.held()).filter(|held| held.len() >= nodes)
+        });
         assert_eq!(held.len(), nodes, "too many nodes are at work: {held:?}");
         held
     }
 
     /// The steps of this stage that have begun, in order.
     pub fn steps(&self, stage: &str) -> Vec<Step> {
-        self.script.borrow().steps.iter().filter(|step| step.stage == stage).cloned().collect()
+        self.script
+            .borrow()
+            .steps
+            .iter()
+            .filter(|step| step.stage == stage)
+            .cloned()
+            .collect()
     }
 
     /// How often each node has rebooted, in the order of their names.
     pub fn reboots(&self) -> Vec<usize> {
-        self.members.values().map(|member| member.machine.disk().reboots).collect()
+        self.members
+            .values()
+            .map(|member| member.machine.disk().reboots)
+            .collect()
     }
 
     pub fn stop_agent(&mut self, node: &str) {
@@ -166,7 +229,11 @@ impl Fleet<'_> {
     }
 
     fn member(&mut self, node: &str) -> &mut Member {
-        must(self.members.get_mut(node).ok_or_else(|| format!("{node} is not in this fleet")))
+        must(
+            self.members
+                .get_mut(node)
+                .ok_or_else(|| format!("{node} is not in this fleet")),
+        )
     }
 
     fn path(&self) -> String {
@@ -175,7 +242,11 @@ impl Fleet<'_> {
 }
 
 fn start_agent(lab: &Lab, machine: &Machine) -> AbortOnDropHandle<()> {
-    lab.spawn(kubelet::run_agent(lab.client.clone(), lab.config.clone(), machine.clone()))
+    lab.spawn(kubelet::run_agent(
+        lab.client.clone(),
+        lab.config.clone(),
+        machine.clone(),
+    ))
 }
 
 impl Drop for Fleet<'_> {
@@ -186,7 +257,11 @@ impl Drop for Fleet<'_> {
             self.lab.delete(&self.path());
             // The next test should not share the API server with the garbage collector.
             self.lab.wait("the fleet's Leases are gone", || {
-                !self.lab.list(LEASES).iter().any(|lease| names.contains(name_of(lease).trim_start_matches("grant.")))
+                !self
+                    .lab
+                    .list(LEASES)
+                    .iter()
+                    .any(|lease| names.contains(name_of(lease).trim_start_matches("grant.")))
             });
         }
     }

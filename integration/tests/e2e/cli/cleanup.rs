@@ -10,20 +10,39 @@ fn cleanup_removes_only_our_marks_and_leaves_a_half_changed_node_down() {
     let mut fleet = desk.simulate("gpu", 2);
     desk.kubectl("cordon gpu-001");
     fleet.hold(|step| step.stage == "post-interrupt");
-    let package = with(interrupting("noop", ""), json!({"uninstall": {"enabled": true}}));
-    desk.apply_resource("work", fleet.select(json!({"packages": {"a": package}, "interruptionBudget": {"count": 2}})));
+    let package = with(
+        interrupting("noop", ""),
+        json!({"uninstall": {"enabled": true}}),
+    );
+    desk.apply_resource(
+        "work",
+        fleet.select(json!({"packages": {"a": package}, "interruptionBudget": {"count": 2}})),
+    );
     desk.apply_resource(
         "new",
-        on_nodes(&["w1"], with(required(script("")), json!({"runtimeRequiredCordonAfter": true}))),
+        on_nodes(
+            &["w1"],
+            with(
+                required(script("")),
+                json!({"runtimeRequiredCordonAfter": true}),
+            ),
+        ),
     );
     desk.untaint("w2", GATE);
     let rule = json!({"name": "sick", "nodeCondition": {"type": "Ready", "status": "True"}, "cordon": true});
-    desk.apply_resource("health", on_nodes(&["w2"], json!({"quarantine": {"rules": [rule]}})));
+    desk.apply_resource(
+        "health",
+        on_nodes(&["w2"], json!({"quarantine": {"rules": [rule]}})),
+    );
     fleet.wait_held(2);
     for host in ["w1", "w2"] {
         desk.wait_node(host, "is cordoned", NodeFacts::is_cordoned);
     }
-    desk.expect("cleanup -y", 1, &["nodewright/nodewright-controller would put things back"]);
+    desk.expect(
+        "cleanup -y",
+        1,
+        &["nodewright/nodewright-controller would put things back"],
+    );
     desk.expect("cleanup -y -n elsewhere", 1, &["would put things back"]);
     desk.stop_controller();
     desk.expect("cleanup -y", 1, &["pod nodewright/nodewright-agent"]);
@@ -33,7 +52,11 @@ fn cleanup_removes_only_our_marks_and_leaves_a_half_changed_node_down() {
     desk.expect(
         "cleanup --force --dry-run",
         0,
-        &["node w2: remove the cordon", "on w2, the quarantine is lifted", "(dry run)"],
+        &[
+            "node w2: remove the cordon",
+            "on w2, the quarantine is lifted",
+            "(dry run)",
+        ],
     );
     assert!(desk.node("w2").is_cordoned() && desk.lease("w2").is_some());
 
@@ -43,17 +66,32 @@ fn cleanup_removes_only_our_marks_and_leaves_a_half_changed_node_down() {
         "on w3, taint nodewright.nvidia.com",
     ];
     desk.expect("cleanup -y", 1, &left);
-    assert!(desk.node("gpu-000").is_cordoned() && desk.lease("gpu-000").is_some() && desk.lease("w2").is_none());
+    assert!(
+        desk.node("gpu-000").is_cordoned()
+            && desk.lease("gpu-000").is_some()
+            && desk.lease("w2").is_none()
+    );
     desk.expect("cleanup --force -y", 0, &["on gpu-001, the cordon stays"]);
     let cordoned = ["w1", "w2", "gpu-000", "gpu-001"].map(|name| {
         let node = desk.node(name);
-        let keys: Vec<_> = node.labels().keys().chain(node.annotations().keys()).collect();
-        assert!(!keys.iter().any(|key| key.contains("nodewright") || key.contains("disrupt")), "{keys:?}");
+        let keys: Vec<_> = node
+            .labels()
+            .keys()
+            .chain(node.annotations().keys())
+            .collect();
+        assert!(
+            !keys
+                .iter()
+                .any(|key| key.contains("nodewright") || key.contains("disrupt")),
+            "{keys:?}"
+        );
         assert!(!node.has_taint("nodewright.nvidia.com/disruption"));
         node.is_cordoned()
     });
     assert_eq!(cordoned, [true, false, false, true]);
-    assert!(desk.node("w3").is_gated() && desk.resource("work")["metadata"]["finalizers"].is_null());
+    assert!(
+        desk.node("w3").is_gated() && desk.resource("work")["metadata"]["finalizers"].is_null()
+    );
     assert_eq!(desk.kubectl("get leases -n nodewright -o name"), "");
     desk.expect("cleanup", 0, &["Nothing to change"]);
 
@@ -61,6 +99,8 @@ fn cleanup_removes_only_our_marks_and_leaves_a_half_changed_node_down() {
     drop(fleet);
     desk.start_agents();
     desk.start_controller();
-    desk.wait("the agents report again", || HOSTS.iter().all(|host| desk.lease(host).is_some()));
+    desk.wait("the agents report again", || {
+        HOSTS.iter().all(|host| desk.lease(host).is_some())
+    });
     desk.wait_why("w1", "Complete");
 }

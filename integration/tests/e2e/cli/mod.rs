@@ -33,13 +33,22 @@ struct Background<'a>(&'a Desk, Child);
 
 impl Desk {
     fn new() -> Self {
-        Self { lab: Lab::test(), folder: tempfile::tempdir().unwrap() }
+        Self {
+            lab: Lab::test(),
+            folder: tempfile::tempdir().unwrap(),
+        }
     }
 
     fn shell(&self, line: &str) -> Command {
         let mut command = self.command("bash");
-        command.args(["-o", "pipefail", "-c", line]).current_dir(&self.folder).stdin(Stdio::null());
-        command.env("DOCKER_CONFIG", self.folder.path()).env("TERM", "xterm").env_remove("NO_COLOR");
+        command
+            .args(["-o", "pipefail", "-c", line])
+            .current_dir(&self.folder)
+            .stdin(Stdio::null());
+        command
+            .env("DOCKER_CONFIG", self.folder.path())
+            .env("TERM", "xterm")
+            .env_remove("NO_COLOR");
         command
     }
 
@@ -56,14 +65,22 @@ impl Desk {
     fn expect(&self, arguments: &str, code: i32, words: &[&str]) -> String {
         let (ended, text) = self.sh(&format!("kubectl nodewright {arguments}"));
         assert_eq!(ended, code, "{arguments}");
-        words.iter().for_each(|word| assert!(text.contains(word), "{arguments} does not say {word:?}"));
+        words
+            .iter()
+            .for_each(|word| assert!(text.contains(word), "{arguments} does not say {word:?}"));
         text
     }
 
     #[track_caller]
     fn json(&self, arguments: &str) -> Value {
-        let output = self.shell(&format!("kubectl nodewright {arguments} -o json")).output().unwrap();
-        must(serde_json::from_slice(&output.stdout).map_err(|_| String::from_utf8_lossy(&output.stderr)))
+        let output = self
+            .shell(&format!("kubectl nodewright {arguments} -o json"))
+            .output()
+            .unwrap();
+        must(
+            serde_json::from_slice(&output.stdout)
+                .map_err(|_| String::from_utf8_lossy(&output.stderr)),
+        )
     }
 
     /// Waits until `why` gives this reason for the node's first resource.
@@ -88,8 +105,13 @@ impl Desk {
     fn guard(&self, pod: &str) {
         let budgets = "/apis/policy/v1/namespaces/default/poddisruptionbudgets";
         let spec = json!({"minAvailable": 1, "selector": {"matchLabels": {"app": pod}}});
-        self.create(budgets, &json!({"metadata": {"name": "guard"}, "spec": spec}));
-        self.wait("the budget counts its pod", || self.list(budgets)[0]["status"]["currentHealthy"] == 1);
+        self.create(
+            budgets,
+            &json!({"metadata": {"name": "guard"}, "spec": spec}),
+        );
+        self.wait("the budget counts its pod", || {
+            self.list(budgets)[0]["status"]["currentHealthy"] == 1
+        });
     }
 }
 
@@ -100,7 +122,9 @@ impl Background<'_> {
 
     #[track_caller]
     fn wait_says(&self, words: &str) {
-        self.0.wait(&format!("the plugin says {words:?}"), || self.text().contains(words));
+        self.0.wait(&format!("the plugin says {words:?}"), || {
+            self.text().contains(words)
+        });
     }
 }
 
@@ -117,5 +141,8 @@ fn unique(name: &str) -> String {
 }
 
 fn apply_policy(desk: &Desk, name: &str, spec: Value) {
-    desk.apply(with(manifest(name, spec), json!({"kind": "DeploymentPolicy"})));
+    desk.apply(with(
+        manifest(name, spec),
+        json!({"kind": "DeploymentPolicy"}),
+    ));
 }

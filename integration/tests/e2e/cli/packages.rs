@@ -10,37 +10,69 @@ use super::*;
 #[test]
 fn a_new_user_publishes_a_package_breaks_it_finds_the_cause_and_mends_it() {
     let (desk, name) = (Desk::new(), unique("hello"));
-    desk.expect(&format!("package init {name}"), 0, &["config.json", "package push"]);
+    desk.expect(
+        &format!("package init {name}"),
+        0,
+        &["config.json", "package push"],
+    );
     desk.expect(&format!("package init {name}"), 1, &["exists already"]);
     desk.expect(&format!("package validate {name}"), 0, &["0.1.0 is valid"]);
-    desk.expect(&format!("package push {name} {REGISTRY}/{name}"), 1, &["--plain-http"]);
+    desk.expect(
+        &format!("package push {name} {REGISTRY}/{name}"),
+        1,
+        &["--plain-http"],
+    );
     let push = format!("package push {name} {REGISTRY}/{name} --plain-http");
     desk.expect(&format!("{push} --dry-run"), 0, &["(dry run)"]);
     desk.expect(&push, 0, &["pushed"]);
     desk.expect(&push, 0, &["unchanged"]);
     let spec = |version| {
-        let package =
-            json!({"image": format!("{REGISTRY}/{name}"), "version": version, "uninstall": {"enabled": true}});
+        let package = json!({"image": format!("{REGISTRY}/{name}"), "version": version, "uninstall": {"enabled": true}});
         on_nodes(&["w1"], required(package))
     };
     desk.apply_resource(&name, spec("0.1.0"));
     desk.expect(&format!("status {name} --watch"), 0, &["1/1 complete"]);
     desk.on("w1", &format!("test -e /var/lib/{name}/installed"));
 
-    desk.sh(&format!(r#"echo 'printf "\033[2Jno driver\n"; exit 7' >>{name}/skyhook_dir/apply.sh"#));
+    desk.sh(&format!(
+        r#"echo 'printf "\033[2Jno driver\n"; exit 7' >>{name}/skyhook_dir/apply.sh"#
+    ));
     desk.expect(&push, 1, &["other content", "--force"]);
     let push = format!("package push {name} {REGISTRY}/{name}:0.2.0 --plain-http");
     desk.expect(&push, 0, &["pushed"]);
     desk.apply_resource(&name, spec("0.2.0"));
     desk.wait_why("w1", "StepFailed");
-    desk.expect("status", 3, &["1 erroring, StepFailed", "no driver", "Next: kubectl nodewright why w1"]);
+    desk.expect(
+        "status",
+        3,
+        &[
+            "1 erroring, StepFailed",
+            "no driver",
+            "Next: kubectl nodewright why w1",
+        ],
+    );
     desk.expect("why w1", 3, &["stage upgrade", "no driver", "since"]);
-    desk.expect("package status setup --stage upgrade -o wide", 0, &["w1", "erroring", "exited 7"]);
+    desk.expect(
+        "package status setup --stage upgrade -o wide",
+        0,
+        &["w1", "erroring", "exited 7"],
+    );
     let next = |place: usize| {
-        desk.json("why w1")["next"][place]["command"].as_str().unwrap().replace("kubectl nodewright ", "")
+        desk.json("why w1")["next"][place]["command"]
+            .as_str()
+            .unwrap()
+            .replace("kubectl nodewright ", "")
     };
     let (logs, rerun) = (next(0), next(1));
-    let text = desk.expect(&logs, 0, &["==> apply apply.sh, version 0.1.0", "==> upgrade apply.sh", "\nno driver\n"]);
+    let text = desk.expect(
+        &logs,
+        0,
+        &[
+            "==> apply apply.sh, version 0.1.0",
+            "==> upgrade apply.sh",
+            "\nno driver\n",
+        ],
+    );
     assert!(!text.contains('\u{1b}'));
 
     desk.sh(&format!("sed -i '$d' {name}/skyhook_dir/apply.sh"));
@@ -48,7 +80,10 @@ fn a_new_user_publishes_a_package_breaks_it_finds_the_cause_and_mends_it() {
     desk.expect(&format!("{rerun} -y"), 0, &["node w1: rerun package setup"]);
     desk.wait_why("w1", "Complete");
     desk.delete_resource(&name);
-    desk.on("w1", &format!("test ! -e /var/lib/{name}/installed && rmdir /var/lib/{name}"));
+    desk.on(
+        "w1",
+        &format!("test ! -e /var/lib/{name}/installed && rmdir /var/lib/{name}"),
+    );
 }
 
 #[test]
@@ -59,7 +94,10 @@ fn logs_follow_live_through_a_new_agent_and_a_reboot_with_no_line_twice() {
     package["configMap"]["post_interrupt.sh"] = json!("echo third; echo fourth");
     desk.apply_resource(
         &name,
-        on_nodes(&[host], json!({"runtimeRequired": true, "packages": {"a": package, "b": script("echo other")}})),
+        on_nodes(
+            &[host],
+            json!({"runtimeRequired": true, "packages": {"a": package, "b": script("echo other")}}),
+        ),
     );
     let follower = desk.start("package logs a -f");
     follower.wait_says("first");
@@ -69,18 +107,38 @@ fn logs_follow_live_through_a_new_agent_and_a_reboot_with_no_line_twice() {
     follower.wait_says("fourth");
     let output = |text: String| -> Vec<String> {
         let words = ["first", "second", "third", "fourth", "other"];
-        text.lines().filter(|line| words.contains(line)).map(String::from).collect()
+        text.lines()
+            .filter(|line| words.contains(line))
+            .map(String::from)
+            .collect()
     };
-    assert_eq!(output(follower.text()), ["first", "second", "third", "fourth"]);
+    assert_eq!(
+        output(follower.text()),
+        ["first", "second", "third", "fourth"]
+    );
     assert_eq!(follower.text().matches("==> apply").count(), 1);
     drop(follower);
     desk.wait_on(host, "! grep -qsa -e '--foll[o]w' /proc/[0-9]*/cmdline");
 
-    assert_eq!(output(desk.expect("package logs a --stage apply", 0, &[])), ["first", "second"]);
-    assert_eq!(output(desk.expect("package logs a --tail 1", 0, &["==> post-interrupt"])), ["fourth"]);
+    assert_eq!(
+        output(desk.expect("package logs a --stage apply", 0, &[])),
+        ["first", "second"]
+    );
+    assert_eq!(
+        output(desk.expect("package logs a --tail 1", 0, &["==> post-interrupt"])),
+        ["fourth"]
+    );
     assert_eq!(output(desk.expect("package logs b", 0, &[])), ["other"]);
-    desk.expect(&format!("why {host}"), 0, &["Reboots", &format!("for {name}: a")]);
-    desk.expect("package logs c", 1, &["no resource has a package c; choose from a, b"]);
+    desk.expect(
+        &format!("why {host}"),
+        0,
+        &["Reboots", &format!("for {name}: a")],
+    );
+    desk.expect(
+        "package logs c",
+        1,
+        &["no resource has a package c; choose from a, b"],
+    );
 }
 
 /// A registry that takes anything from `user:secret`, and keeps nothing.
@@ -91,8 +149,12 @@ fn locked_registry() -> String {
         for stream in listener.incoming().flatten() {
             let (mut reader, mut head) = (BufReader::new(&stream), String::new());
             while reader.read_line(&mut head).unwrap() > 2 {}
-            let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-            reader.read_exact(&mut vec![0; length.unwrap_or(0)]).unwrap();
+            let length = head
+                .lines()
+                .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+            reader
+                .read_exact(&mut vec![0; length.unwrap_or(0)])
+                .unwrap();
             let status = match head.split(' ').next().unwrap() {
                 _ if !head.contains("Basic dXNlcjpzZWNyZXQ=") => 401,
                 "POST" => 202,
@@ -101,7 +163,12 @@ fn locked_registry() -> String {
             };
             let body = r#"{"errors": [{"code": "MANIFEST_UNKNOWN", "message": ""}]}"#;
             let headers = "connection: close\r\nwww-authenticate: Basic realm=\"lab\"\r\nlocation: /v2/a/upload";
-            write!(&stream, "HTTP/1.1 {status} X\r\n{headers}\r\ncontent-length: {}\r\n\r\n{body}", body.len()).ok();
+            write!(
+                &stream,
+                "HTTP/1.1 {status} X\r\n{headers}\r\ncontent-length: {}\r\n\r\n{body}",
+                body.len()
+            )
+            .ok();
         }
     });
     address
@@ -114,22 +181,43 @@ fn a_push_logs_in_as_docker_would_and_a_broken_package_is_not_published() {
     desk.expect("package init a", 0, &[]);
     let push = format!("package push a {registry}/a --plain-http");
     desk.expect(&push, 1, &["has no login"]);
-    desk.write("config.json", json!({"auths": {&registry: {"auth": "dXNlcjpzZWNyZXQ="}}}));
+    desk.write(
+        "config.json",
+        json!({"auths": {&registry: {"auth": "dXNlcjpzZWNyZXQ="}}}),
+    );
     desk.expect(&push, 0, &["pushed"]);
     desk.write("config.json", json!({"credsStore": "lab"}));
     desk.write(
         "docker-credential-lab",
         "#!/bin/sh\ncat >/dev/null; echo '{\"Username\": \"user\", \"Secret\": \"secret\"}'",
     );
-    assert_eq!(desk.sh(&format!("chmod +x docker-*; PATH=$PWD:$PATH kubectl nodewright {push}")).0, 0);
+    assert_eq!(
+        desk.sh(&format!(
+            "chmod +x docker-*; PATH=$PWD:$PATH kubectl nodewright {push}"
+        ))
+        .0,
+        0
+    );
 
     desk.write("config.json", "{}");
     let name = unique("arches");
-    desk.expect(&format!("package push a {REGISTRY}/{name} --plain-http"), 0, &[]);
+    desk.expect(
+        &format!("package push a {REGISTRY}/{name} --plain-http"),
+        0,
+        &[],
+    );
     let accept = "Accept: application/vnd.oci.image.index.v1+json";
-    let index = desk.sh(&format!("curl -sH '{accept}' {REGISTRY}/v2/{name}/manifests/0.1.0")).1;
+    let index = desk
+        .sh(&format!(
+            "curl -sH '{accept}' {REGISTRY}/v2/{name}/manifests/0.1.0"
+        ))
+        .1;
     assert!(index.contains("amd64") && index.contains("arm64"));
     desk.sh("rm a/skyhook_dir/apply_check.sh");
-    desk.expect("package validate a", 1, &["the package has no skyhook_dir/apply_check.sh"]);
+    desk.expect(
+        "package validate a",
+        1,
+        &["the package has no skyhook_dir/apply_check.sh"],
+    );
     desk.expect(&push, 1, &["not a valid package"]);
 }

@@ -24,8 +24,12 @@ fn restart(services: &[&str]) -> Value {
 
 /// A package whose stages add their names to `/lab/trace`.
 fn traced(interrupt: Value) -> Value {
-    let scripts = ["apply", "config", "post_interrupt", "uninstall"]
-        .map(|stage| (format!("{stage}.sh"), json!(format!("echo {stage} >> /lab/trace"))));
+    let scripts = ["apply", "config", "post_interrupt", "uninstall"].map(|stage| {
+        (
+            format!("{stage}.sh"),
+            json!(format!("echo {stage} >> /lab/trace")),
+        )
+    });
     json!({"version": "1.0.0", "interrupt": interrupt, "configMap": serde_json::Map::from_iter(scripts)})
 }
 
@@ -35,11 +39,20 @@ fn each_kind_does_its_part_between_config_and_post_interrupt() {
     let boots = HOSTS.map(|host| lab.boot_id(host));
     HOSTS.iter().for_each(|host| install_units(&lab, host));
     let probes = "/proc/sys/net/ipv4/tcp_keepalive_probes";
-    lab.on("w2", &format!("echo \"echo $(cat {probes}) > {probes}\" >> /lab/undo"));
-    lab.on("w2", "mkdir -p /run/sysctl.d; echo net.ipv4.tcp_keepalive_probes=17 > /run/sysctl.d/lab.conf");
+    lab.on(
+        "w2",
+        &format!("echo \"echo $(cat {probes}) > {probes}\" >> /lab/undo"),
+    );
+    lab.on(
+        "w2",
+        "mkdir -p /run/sysctl.d; echo net.ipv4.tcp_keepalive_probes=17 > /run/sysctl.d/lab.conf",
+    );
     let mut history = lab.record_nodes();
     lab.apply_resource("w1", work(&["w1"], traced(restart(&["lab-a"]))));
-    lab.apply_resource("w2", work(&["w2"], traced(json!({"type": "restartAllServices"}))));
+    lab.apply_resource(
+        "w2",
+        work(&["w2"], traced(json!({"type": "restartAllServices"}))),
+    );
     lab.apply_resource("w3", work(&["w3"], traced(json!({"type": "noop"}))));
 
     for host in HOSTS {
@@ -47,7 +60,10 @@ fn each_kind_does_its_part_between_config_and_post_interrupt() {
         assert_eq!(stages(&history.of(host)), ["", "disrupting", "cordon", ""]);
     }
     let plain = "apply config post_interrupt";
-    assert_eq!(HOSTS.map(|host| trace(&lab, host)), ["apply config lab-a post_interrupt", plain, plain]);
+    assert_eq!(
+        HOSTS.map(|host| trace(&lab, host)),
+        ["apply config lab-a post_interrupt", plain, plain]
+    );
     assert_eq!(lab.lines("w2", probes), ["17"]);
     assert_eq!(HOSTS.map(|host| lab.boot_id(host)), boots);
 }
@@ -83,9 +99,15 @@ fn an_edit_interrupts_only_for_its_keys_and_an_uninstall_interrupts_again() {
         lab.wait_status("tuning", "complete");
         (trace(&lab, host), history.of(host).iter().any(is_down))
     };
-    assert_eq!(edit("b.conf", "1"), ("apply config lab-a post_interrupt".into(), true));
+    assert_eq!(
+        edit("b.conf", "1"),
+        ("apply config lab-a post_interrupt".into(), true)
+    );
     assert_eq!(edit("notes", "1"), ("config".into(), false));
-    assert_eq!(edit("b.conf", "2"), ("config lab-b post_interrupt".into(), true));
+    assert_eq!(
+        edit("b.conf", "2"),
+        ("config lab-b post_interrupt".into(), true)
+    );
 
     let mut history = lab.record_nodes();
     lab.delete_resource("tuning");
@@ -103,8 +125,15 @@ fn a_node_is_not_marked_until_every_package_is_fetched() {
     let mut spec = work_at_once(&[host], interrupting("noop", COUNT));
     spec["packages"]["driver"] = with(image.clone(), json!({"version": "404.0.0"}));
     lab.apply_resource("tuning", spec.clone());
-    lab.wait_resource("tuning", "cannot pull", |resource| condition(resource, "ImagePullFailed")["status"] == "True");
-    assert!(history.of(host).iter().all(|node| isolation(node).is_empty()));
+    lab.wait_resource("tuning", "cannot pull", |resource| {
+        condition(resource, "ImagePullFailed")["status"] == "True"
+    });
+    assert!(
+        history
+            .of(host)
+            .iter()
+            .all(|node| isolation(node).is_empty())
+    );
     assert_eq!(lab.runs(host), 0);
 
     spec["packages"]["driver"] = image;

@@ -20,7 +20,10 @@ use nodewright_integration::*;
 const PODS: &str = "/api/v1/namespaces/default/pods";
 const BUDGETS: &str = "/apis/policy/v1/namespaces/default/poddisruptionbudgets";
 const DO_NOT_DISRUPT: &str = "nodewright.nvidia.com/do-not-disrupt";
-const SHIELDS: [&str; 2] = ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];
+const SHIELDS: [&str; 2] = [
+    "cluster-autoscaler.kubernetes.io/scale-down-disabled",
+    "karpenter.sh/do-not-disrupt",
+];
 
 /// The lab with its hosts in service. A gated host with no pods would be fresh, and outside every budget.
 pub struct Fleet(Test);
@@ -52,7 +55,8 @@ impl Fleet {
     #[track_caller]
     fn wait_terminating(&self, pod: &str) {
         self.wait(&format!("{pod} is terminating"), || {
-            self.find_pod(pod).is_some_and(|pod| !pod["metadata"]["deletionTimestamp"].is_null())
+            self.find_pod(pod)
+                .is_some_and(|pod| !pod["metadata"]["deletionTimestamp"].is_null())
         });
     }
 
@@ -74,19 +78,31 @@ impl Fleet {
 
     #[track_caller]
     pub fn wait_unmarked(&self, host: &str) {
-        self.wait_node(host, "has none of our marks", |node| isolation(node).is_empty() && shields(node) == 0);
+        self.wait_node(host, "has none of our marks", |node| {
+            isolation(node).is_empty() && shields(node) == 0
+        });
     }
 }
 
 /// Waits until the resource's status gives this reason for the host, with each of `words` in its message.
 #[track_caller]
 pub fn wait_reason(lab: &Lab, resource: &str, host: &str, reason: &str, words: &[&str]) -> Value {
-    lab.wait_resource(resource, &format!("says {reason} {words:?} of {host}"), |resource| {
-        resource["status"]["nodeDetails"].as_array().into_iter().flatten().any(|detail| {
-            let message = detail["message"].as_str().unwrap_or_default();
-            detail["node"] == host && detail["reason"] == reason && words.iter().all(|word| message.contains(word))
-        })
-    })
+    lab.wait_resource(
+        resource,
+        &format!("says {reason} {words:?} of {host}"),
+        |resource| {
+            resource["status"]["nodeDetails"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .any(|detail| {
+                    let message = detail["message"].as_str().unwrap_or_default();
+                    detail["node"] == host
+                        && detail["reason"] == reason
+                        && words.iter().all(|word| message.contains(word))
+                })
+        },
+    )
 }
 
 /// Creates or replaces an admission policy that refuses, with a 403, the requests for which `allowed` is false.
@@ -96,13 +112,20 @@ pub fn refuse_unless(lab: &Lab, rule: Value, allowed: &str) {
         json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": metadata, "spec": spec})
     };
     let collection = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies";
-    let validations = json!([{"expression": allowed, "reason": "Forbidden", "message": "not today"}]);
+    let validations =
+        json!([{"expression": allowed, "reason": "Forbidden", "message": "not today"}]);
     let spec = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": validations});
-    if lab.try_patch(&format!("{collection}/lab-refusal"), &json!({"spec": spec})).is_err() {
+    if lab
+        .try_patch(&format!("{collection}/lab-refusal"), &json!({"spec": spec}))
+        .is_err()
+    {
         lab.create(collection, &object("ValidatingAdmissionPolicy", spec));
         let binding = json!({"policyName": "lab-refusal", "validationActions": ["Deny"]});
         let bindings = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings";
-        lab.create(bindings, &object("ValidatingAdmissionPolicyBinding", binding));
+        lab.create(
+            bindings,
+            &object("ValidatingAdmissionPolicyBinding", binding),
+        );
     }
 }
 
@@ -113,7 +136,10 @@ pub fn work(hosts: &[&str], package: Value) -> Value {
 
 /// A spec with one package, whose budget lets every host go at once.
 fn work_at_once(hosts: &[&str], package: Value) -> Value {
-    with(work(hosts, package), json!({"interruptionBudget": {"percent": 100}}))
+    with(
+        work(hosts, package),
+        json!({"interruptionBudget": {"percent": 100}}),
+    )
 }
 
 /// An idle pod that names its node, and so lands on it whatever its marks.
@@ -146,8 +172,15 @@ pub fn annotated(mut pod: Value, key: &str, value: &str) -> Value {
 
 /// The cordon and our lifecycle taints, as in `cordon+terminating`.
 pub fn isolation(node: &Node) -> String {
-    let taints = node.taints().iter().filter(|taint| taint.key == "nodewright.nvidia.com/disruption");
-    let marks = node.is_cordoned().then_some("cordon").into_iter().chain(taints.filter_map(|it| it.value.as_deref()));
+    let taints = node
+        .taints()
+        .iter()
+        .filter(|taint| taint.key == "nodewright.nvidia.com/disruption");
+    let marks = node
+        .is_cordoned()
+        .then_some("cordon")
+        .into_iter()
+        .chain(taints.filter_map(|it| it.value.as_deref()));
     marks.collect::<Vec<_>>().join("+")
 }
 
@@ -156,12 +189,19 @@ pub fn is_down(node: &Node) -> bool {
 }
 
 fn shields(node: &Node) -> usize {
-    SHIELDS.iter().filter(|key| node.annotation(key).is_some()).count()
+    SHIELDS
+        .iter()
+        .filter(|key| node.annotation(key).is_some())
+        .count()
 }
 
 /// Each [`isolation`] that these versions of one Node went through. Whether it was ever next in line is left out.
 fn stages(versions: &[Node]) -> Vec<String> {
-    let mut stages: Vec<_> = versions.iter().map(isolation).filter(|marks| marks != "candidate").collect();
+    let mut stages: Vec<_> = versions
+        .iter()
+        .map(isolation)
+        .filter(|marks| marks != "candidate")
+        .collect();
     stages.dedup();
     stages
 }

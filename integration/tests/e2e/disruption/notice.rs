@@ -7,19 +7,32 @@ use super::*;
 const DISRUPTION_AT: &str = "nodewright.nvidia.com/disruption-at";
 
 fn told_of(lab: &Lab, pod: &str) -> Option<Timestamp> {
-    lab.find_pod(pod)?["metadata"]["annotations"][DISRUPTION_AT].as_str()?.parse().ok()
+    lab.find_pod(pod)?["metadata"]["annotations"][DISRUPTION_AT]
+        .as_str()?
+        .parse()
+        .ok()
 }
 
 #[test]
 fn a_pod_that_is_told_may_checkpoint_and_quit_early_or_wait_for_its_eviction() {
     let lab = Fleet::new();
     let [quits, waits] = lab.spare_hosts();
-    let script = "trap 'echo saved >> /lab/checkpoint; exit 0' USR1; touch /lab/listening; sleep inf & wait";
-    let mut job = annotated(running("job", quits, script), "nodewright.nvidia.com/disruption-signal", "SIGUSR1");
+    let script =
+        "trap 'echo saved >> /lab/checkpoint; exit 0' USR1; touch /lab/listening; sleep inf & wait";
+    let mut job = annotated(
+        running("job", quits, script),
+        "nodewright.nvidia.com/disruption-signal",
+        "SIGUSR1",
+    );
     job["spec"]["restartPolicy"] = json!("Never");
     lab.run_pods(&[job, bound("web", waits)]);
     lab.wait_on(quits, "test -e /lab/listening");
-    let with_notice = |host, notice: &str| with(work(&[host], interrupting("noop", COUNT)), json!({"notice": notice}));
+    let with_notice = |host, notice: &str| {
+        with(
+            work(&[host], interrupting("noop", COUNT)),
+            json!({"notice": notice}),
+        )
+    };
     lab.apply_resource("long", with_notice(quits, "1h"));
     lab.apply_resource("short", with_notice(waits, "3s"));
 
@@ -39,11 +52,19 @@ fn a_pod_that_protects_itself_after_the_taint_stays_and_is_told_when_the_disrupt
     let lab = Fleet::new();
     let [host, _] = lab.spare_hosts();
     lab.run_pods(&[bound("job", host)]);
-    let spec = |notice: &str| with(work(&[host], interrupting("noop", COUNT)), json!({"notice": notice}));
+    let spec = |notice: &str| {
+        with(
+            work(&[host], interrupting("noop", COUNT)),
+            json!({"notice": notice}),
+        )
+    };
     lab.apply_resource("tuning", spec("1h"));
     lab.wait_for("the pod is told", || told_of(&lab, "job"));
     assert_eq!(isolation(&lab.node(host)), "disrupting");
-    lab.patch(&format!("{PODS}/job"), json!({"metadata": {"annotations": {DO_NOT_DISRUPT: "true"}}}));
+    lab.patch(
+        &format!("{PODS}/job"),
+        json!({"metadata": {"annotations": {DO_NOT_DISRUPT: "true"}}}),
+    );
     lab.apply_resource("tuning", spec("1ms"));
     wait_reason(&lab, "tuning", host, "ProtectedPods", &["default/job"]);
 

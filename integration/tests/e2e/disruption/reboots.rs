@@ -6,31 +6,49 @@ use super::*;
 
 /// Makes `systemctl reboot` on the host add a line to `/lab/asked`, and run `instead`.
 fn replace_reboot(lab: &Lab, host: &str, instead: &str) {
-    let stand_in =
-        format!("#!/bin/sh\n[ \"$1\" = reboot ] || exec /bin/systemctl \"$@\"\necho x >> /lab/asked\n{instead}");
+    let stand_in = format!(
+        "#!/bin/sh\n[ \"$1\" = reboot ] || exec /bin/systemctl \"$@\"\necho x >> /lab/asked\n{instead}"
+    );
     let path = "/usr/local/sbin/systemctl";
-    lab.on(host, &format!("echo 'rm -f {path}' > /lab/undo; echo '{stand_in}' > {path}; chmod +x {path}"));
+    lab.on(
+        host,
+        &format!("echo 'rm -f {path}' > /lab/undo; echo '{stand_in}' > {path}; chmod +x {path}"),
+    );
 }
 
 fn controllers_host(lab: &Lab) -> String {
-    lab.controller_pods()[0]["spec"]["nodeName"].as_str().unwrap().to_owned()
+    lab.controller_pods()[0]["spec"]["nodeName"]
+        .as_str()
+        .unwrap()
+        .to_owned()
 }
 
 #[test]
 fn the_examples_restart_and_reboot_the_controllers_own_node() {
     let lab = Fleet::new();
     let host = &controllers_host(&lab);
-    let files = "/etc/systemd/system.conf.d/90-memlock.conf /etc/systemd/journald.conf.d/90-size.conf";
+    let files =
+        "/etc/systemd/system.conf.d/90-memlock.conf /etc/systemd/journald.conf.d/90-size.conf";
     lab.on(host, &format!("echo 'rm -f {files}' > /lab/undo"));
     let (boot, controller) = (lab.boot_id(host), lab.controller_pods().remove(0));
     let examples = ["long-jobs", "reboot", "service-restart"];
-    lab.kubectl(&format!("apply {}", examples.map(|name| format!("-f ../daemonset/examples/{name}.yaml")).join(" ")));
+    lab.kubectl(&format!(
+        "apply {}",
+        examples
+            .map(|name| format!("-f ../daemonset/examples/{name}.yaml"))
+            .join(" ")
+    ));
     lab.label(host, "example.com/pool", "workers");
     for name in examples {
         lab.wait_node_status(host, &format!("example-{name}"), "complete");
     }
     assert_ne!(lab.boot_id(host), boot);
-    assert!(lab.controller_pods().iter().all(|pod| name_of(pod) != name_of(&controller)), "it was not evicted");
+    assert!(
+        lab.controller_pods()
+            .iter()
+            .all(|pod| name_of(pod) != name_of(&controller)),
+        "it was not evicted"
+    );
     lab.on(host, &format!("ls {files}"));
     lab.wait_unmarked(host);
 }
@@ -39,13 +57,18 @@ fn the_examples_restart_and_reboot_the_controllers_own_node() {
 fn the_only_node_that_can_run_the_controller_reboots_unaided() {
     let lab = Fleet::new();
     let host = &controllers_host(&lab);
-    lab.spare_hosts().iter().for_each(|other| lab.taint(other, "example.com/absent:NoSchedule"));
+    lab.spare_hosts()
+        .iter()
+        .for_each(|other| lab.taint(other, "example.com/absent:NoSchedule"));
     let (boot, controller) = (lab.boot_id(host), lab.controller_pods().remove(0));
     lab.apply_resource("kernel", work(&[host], interrupting("reboot", COUNT)));
     lab.wait_status("kernel", "complete");
     assert_ne!(lab.boot_id(host), boot);
     assert_eq!(name_of(&lab.controller_pods()[0]), name_of(&controller));
-    assert_eq!((lab.runs(host), isolation(&lab.node(host)).as_str()), (1, ""));
+    assert_eq!(
+        (lab.runs(host), isolation(&lab.node(host)).as_str()),
+        (1, "")
+    );
 }
 
 #[test]
@@ -64,14 +87,29 @@ fn a_reboot_that_fails_does_nothing_or_is_forgotten_is_tried_four_times() {
     let mut history = lab.record_nodes();
     lab.apply_resource("kernel", work(&HOSTS, interrupting("reboot", COUNT)));
 
-    lab.wait_up_to(Duration::from_secs(150), "every node has failed for good", || {
-        let status = lab.resource("kernel")["status"]["nodeDetails"].to_string();
-        (status.contains("RebootLimit") && status.matches("attempt 4").count() == 2).then_some(())
-    });
+    lab.wait_up_to(
+        Duration::from_secs(150),
+        "every node has failed for good",
+        || {
+            let status = lab.resource("kernel")["status"]["nodeDetails"].to_string();
+            (status.contains("RebootLimit") && status.matches("attempt 4").count() == 2)
+                .then_some(())
+        },
+    );
     let resource = lab.wait_status("kernel", "erroring").to_string();
-    assert!(resource.contains("refused by an inhibitor") && resource.contains("was still up"), "{resource}");
-    assert_eq!([failing, deaf].map(|host| (lab.lines(host, "/lab/asked").len(), lab.runs(host))), [(4, 1); 2]);
-    let boots: BTreeSet<_> = history.of(forgetful).iter().map(|node| node.boot_id().to_owned()).collect();
+    assert!(
+        resource.contains("refused by an inhibitor") && resource.contains("was still up"),
+        "{resource}"
+    );
+    assert_eq!(
+        [failing, deaf].map(|host| (lab.lines(host, "/lab/asked").len(), lab.runs(host))),
+        [(4, 1); 2]
+    );
+    let boots: BTreeSet<_> = history
+        .of(forgetful)
+        .iter()
+        .map(|node| node.boot_id().to_owned())
+        .collect();
     assert_eq!(boots.len(), 1 + 4);
     lab.wait_event("kernel", &format!("RebootLimit: {forgetful}"));
 }
@@ -102,7 +140,10 @@ fn reapplying_follows_every_reboot_behind_the_gate_and_causes_none() {
     let lab = Lab::test();
     lab.set_values(&["reapplyOnReboot=true"]);
     let [host, _] = lab.spare_hosts();
-    let spec = with(required(interrupting("reboot", &format!("{COUNT}; {HOLD}"))), json!({"autoTaintNewNodes": true}));
+    let spec = with(
+        required(interrupting("reboot", &format!("{COUNT}; {HOLD}"))),
+        json!({"autoTaintNewNodes": true}),
+    );
     let mut history = lab.record_nodes();
     lab.let_go(host);
     lab.apply_resource("base", on_nodes(&[host], spec));
@@ -118,6 +159,10 @@ fn reapplying_follows_every_reboot_behind_the_gate_and_causes_none() {
     lab.let_go(host);
     lab.wait_released(host);
     assert_eq!(lab.runs(host), 3);
-    let boots: BTreeSet<_> = history.of(host).iter().map(|node| node.boot_id().to_owned()).collect();
+    let boots: BTreeSet<_> = history
+        .of(host)
+        .iter()
+        .map(|node| node.boot_id().to_owned())
+        .collect();
     assert_eq!(boots.len(), 1 + 2);
 }

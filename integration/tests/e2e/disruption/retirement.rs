@@ -12,23 +12,37 @@ fn annotated_nodes_are_drained_lose_their_daemons_and_are_deleted_one_at_a_time(
     daemons["spec"]["template"]["spec"] = lingering("daemon", first)["spec"].clone();
     daemons["spec"]["template"]["spec"]["nodeName"] = Value::Null;
     lab.create("/apis/apps/v1/namespaces/default/daemonsets", &daemons);
-    lab.run_pods(&[annotated(bound("job", first), DO_NOT_DISRUPT, "true"), bound("web", first)]);
+    lab.run_pods(&[
+        annotated(bound("job", first), DO_NOT_DISRUPT, "true"),
+        bound("web", first),
+    ]);
     lab.wait_running("daemon", first);
     let mut history = lab.record_nodes();
 
     lab.annotate(first, RETIRE, "true");
-    lab.wait_node(first, "waits for its job", |node| isolation(node) == "disrupting");
+    lab.wait_node(first, "waits for its job", |node| {
+        isolation(node) == "disrupting"
+    });
     assert!(lab.is_running("job", first) && lab.is_running("web", first));
     lab.delete(&format!("{PODS}/job"));
-    lab.wait("the daemon is told to leave", || !lab.is_running("daemon", first));
+    lab.wait("the daemon is told to leave", || {
+        !lab.is_running("daemon", first)
+    });
     assert!(lab.find_pod("web").is_none());
     lab.annotate(second, RETIRE, "true");
-    lab.wait_node(second, "is next in line", |node| isolation(node) == "candidate");
-    assert_eq!(stages(&history.of(first)), ["", "disrupting", "cordon", "cordon+terminating"]);
+    lab.wait_node(second, "is next in line", |node| {
+        isolation(node) == "candidate"
+    });
+    assert_eq!(
+        stages(&history.of(first)),
+        ["", "disrupting", "cordon", "cordon+terminating"]
+    );
 
     lab.let_pods_stop(first);
     for host in [first, second] {
-        lab.wait(&format!("{host} is deleted"), || lab.find_node(host).is_none());
+        lab.wait(&format!("{host} is deleted"), || {
+            lab.find_node(host).is_none()
+        });
         assert!(lab.is_on(host));
     }
 }
@@ -41,7 +55,9 @@ fn deleting_a_node_can_drain_it_and_power_it_off_and_a_dead_one_does_not_hang() 
     lab.cut_power(dead);
     lab.run_pods(&[lingering("web", live)]);
     for host in hosts {
-        lab.wait_node(host, "has our finalizer", |node| !node.finalizers().is_empty());
+        lab.wait_node(host, "has our finalizer", |node| {
+            !node.finalizers().is_empty()
+        });
     }
 
     lab.kubectl(&format!("delete node {live} --wait=false"));
@@ -50,5 +66,9 @@ fn deleting_a_node_can_drain_it_and_power_it_off_and_a_dead_one_does_not_hang() 
     lab.kubectl(&format!("delete node {dead} --wait=false"));
     lab.let_pods_stop(live);
     lab.wait("the live host is off", || !lab.is_on(live));
-    lab.wait("both are gone and off", || hosts.iter().all(|host| lab.find_node(host).is_none() && !lab.is_on(host)));
+    lab.wait("both are gone and off", || {
+        hosts
+            .iter()
+            .all(|host| lab.find_node(host).is_none() && !lab.is_on(host))
+    });
 }

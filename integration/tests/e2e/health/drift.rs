@@ -5,7 +5,10 @@ use std::time::Duration;
 use super::*;
 
 fn drifting(host: &str, action: &str, package: Value) -> Value {
-    on_nodes(&[host], json!({"drift": {"interval": "1s", "action": action}, "packages": {"a": package}}))
+    on_nodes(
+        &[host],
+        json!({"drift": {"interval": "1s", "action": action}, "packages": {"a": package}}),
+    )
 }
 
 #[test]
@@ -13,7 +16,10 @@ fn passing_checks_write_nothing_and_a_failing_one_is_reported_until_the_host_is_
     let lab = Lab::test();
     in_service(&lab);
     let check = "test -e /lab/tuned || { echo lost at $(date +%N); exit 1; }";
-    lab.apply_resource("base", drifting("w1", "Report", checked("touch /lab/tuned", check)));
+    lab.apply_resource(
+        "base",
+        drifting("w1", "Report", checked("touch /lab/tuned", check)),
+    );
     lab.wait_status("base", "complete");
     let is_quiet_over_two_checks = || {
         // An agent holds news that is not urgent back for a second.
@@ -37,7 +43,13 @@ fn passing_checks_write_nothing_and_a_failing_one_is_reported_until_the_host_is_
     wait_no_condition(&lab, "base", "Drifted");
     lab.wait_metric(r#"nodewright_drifted_nodes{nodewright_name="base"} 0"#);
     assert_eq!(lab.runs("w1"), 1);
-    assert_eq!(lab.events("w1").iter().filter(|event| event.starts_with("Drifted")).count(), 1);
+    assert_eq!(
+        lab.events("w1")
+            .iter()
+            .filter(|event| event.starts_with("Drifted"))
+            .count(),
+        1
+    );
 }
 
 /// Two hosts in one test, because the second takes 15 s to show that it has given up.
@@ -47,8 +59,14 @@ fn a_repair_that_interrupts_waits_for_a_window_and_a_drain_and_one_that_never_la
     in_service(&lab);
     // Its check passes once after each run.
     let fleeting = drifting("w2", "Repair", checked("touch /lab/fresh", "rm /lab/fresh"));
-    lab.apply_resource("fleeting", with(fleeting, json!({"interruptionBudget": {"count": 1}})));
-    let package = with(checked("touch /lab/tuned", "test -e /lab/tuned"), json!({"interrupt": {"type": "noop"}}));
+    lab.apply_resource(
+        "fleeting",
+        with(fleeting, json!({"interruptionBudget": {"count": 1}})),
+    );
+    let package = with(
+        checked("touch /lab/tuned", "test -e /lab/tuned"),
+        json!({"interrupt": {"type": "noop"}}),
+    );
     lab.apply_resource("base", drifting("w1", "Repair", package));
     lab.wait_status("base", "complete");
     lab.patch_resource("base", json!({"spec": {"windows": closed_windows()}}));
@@ -56,7 +74,9 @@ fn a_repair_that_interrupts_waits_for_a_window_and_a_drain_and_one_that_never_la
     lab.wait_running("job", "w1");
 
     lab.on("w1", "rm /lab/tuned");
-    lab.wait_resource("base", "waits for a window", |it| it["status"]["nodeDetails"][0]["reason"] == "OutsideWindow");
+    lab.wait_resource("base", "waits for a window", |it| {
+        it["status"]["nodeDetails"][0]["reason"] == "OutsideWindow"
+    });
     restart_controller(&lab, "base");
     assert!(lab.is_running("job", "w1") && !lab.node("w1").is_cordoned() && lab.runs("w1") == 1);
     lab.patch_resource("base", json!({"spec": {"windows": null}}));

@@ -27,11 +27,19 @@ pub fn wait_checks(lab: &Lab, host: &str, more: usize) {
 
 /// A drain does not wait for the kubelet to remove a pod whose containers have stopped.
 fn has_ended(lab: &Lab, pod: &str) -> bool {
-    lab.find_pod(pod).is_none_or(|pod| ["Succeeded", "Failed"].iter().any(|phase| pod["status"]["phase"] == *phase))
+    lab.find_pod(pod).is_none_or(|pod| {
+        ["Succeeded", "Failed"]
+            .iter()
+            .any(|phase| pod["status"]["phase"] == *phase)
+    })
 }
 
 pub fn closed_windows() -> Value {
-    let at = |hours: i64| (Timestamp::now() + hours.hours()).strftime("%H:%M").to_string();
+    let at = |hours: i64| {
+        (Timestamp::now() + hours.hours())
+            .strftime("%H:%M")
+            .to_string()
+    };
     json!([{"start": at(6), "end": at(7)}])
 }
 
@@ -39,13 +47,17 @@ pub fn closed_windows() -> Value {
 #[track_caller]
 pub fn wait_condition(lab: &Lab, resource: &str, kind: &str, text: &str) -> Value {
     lab.wait_resource(resource, &format!("has {kind}, with {text:?}"), |it| {
-        condition(it, kind)["message"].as_str().is_some_and(|message| message.contains(text))
+        condition(it, kind)["message"]
+            .as_str()
+            .is_some_and(|message| message.contains(text))
     })
 }
 
 #[track_caller]
 pub fn wait_no_condition(lab: &Lab, resource: &str, kind: &str) {
-    lab.wait_resource(resource, &format!("no longer has {kind}"), |it| condition(it, kind).is_null());
+    lab.wait_resource(resource, &format!("no longer has {kind}"), |it| {
+        condition(it, kind).is_null()
+    });
 }
 
 /// Restarts the controller, and waits until the new one has decided on every node.

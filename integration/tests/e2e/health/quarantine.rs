@@ -13,16 +13,24 @@ const DISK: &str = "example.com/disk";
 fn rule(fault: &str, key: &str, fields: Value) -> Value {
     let trigger = json!({"type": fault, "status": "True"});
     let taints = json!([{"key": key, "value": "bad", "effect": "NoSchedule"}]);
-    with(json!({"name": fault.to_lowercase(), "nodeCondition": trigger, "taints": taints}), fields)
+    with(
+        json!({"name": fault.to_lowercase(), "nodeCondition": trigger, "taints": taints}),
+        fields,
+    )
 }
 
 fn watch_over(lab: &Lab, limit: u32, rules: Value) {
     in_service(lab);
     // A reset leaves conditions as they are.
     for host in HOSTS {
-        ["GpuBad", "DiskBad"].iter().for_each(|fault| lab.set_condition(host, fault, "False"));
+        ["GpuBad", "DiskBad"]
+            .iter()
+            .for_each(|fault| lab.set_condition(host, fault, "False"));
     }
-    lab.apply_resource("health", json!({"quarantine": {"limit": {"count": limit}, "rules": rules}}));
+    lab.apply_resource(
+        "health",
+        json!({"quarantine": {"limit": {"count": limit}, "rules": rules}}),
+    );
     lab.wait_status("health", "complete");
 }
 
@@ -36,7 +44,14 @@ fn wait_taint(lab: &Lab, host: &str, key: &str, present: bool) -> k8s_openapi::a
 fn each_fault_has_its_own_marks_and_recovery_leaves_what_was_there_before() {
     let lab = Lab::test();
     let cordon = json!({"cordon": true});
-    watch_over(&lab, 3, json!([rule("GpuBad", GPU, cordon.clone()), rule("DiskBad", DISK, cordon)]));
+    watch_over(
+        &lab,
+        3,
+        json!([
+            rule("GpuBad", GPU, cordon.clone()),
+            rule("DiskBad", DISK, cordon)
+        ]),
+    );
     lab.kubectl("cordon w2");
     lab.taint("w2", &format!("{GPU}=bad:NoSchedule"));
     for host in ["w1", "w2"] {
@@ -45,7 +60,12 @@ fn each_fault_has_its_own_marks_and_recovery_leaves_what_was_there_before() {
         let node = wait_taint(&lab, host, DISK, true);
         assert!(node.is_cordoned() && node.has_taint(GPU));
     }
-    wait_condition(&lab, "health", "Quarantined", "w1 (rule gpubad; rule diskbad)");
+    wait_condition(
+        &lab,
+        "health",
+        "Quarantined",
+        "w1 (rule gpubad; rule diskbad)",
+    );
     lab.wait_event("w1", "Quarantined");
 
     lab.stop_controller();
@@ -84,7 +104,11 @@ fn the_limit_stops_new_quarantines_but_no_recovery_and_a_flapping_fault_must_sta
     wait_taint(&lab, "w2", GPU, false);
     wait_taint(&lab, "w3", GPU, true);
     wait_no_condition(&lab, "health", "QuarantineLimitReached");
-    let recovered = history.first("w1 has recovered", |node| node.name_any() == "w1" && !node.has_taint(GPU)).seen;
+    let recovered = history
+        .first("w1 has recovered", |node| {
+            node.name_any() == "w1" && !node.has_taint(GPU)
+        })
+        .seen;
     assert!(recovered - cleared >= Duration::from_secs(10));
 }
 
@@ -111,13 +135,23 @@ fn failing_checks_taint_a_node_once_they_have_lasted_and_until_they_pass() {
 #[test]
 fn removing_a_mark_cancels_a_quarantine_and_its_remedy_until_the_fault_comes_again() {
     let lab = Lab::test();
-    watch_over(&lab, 3, json!([rule("GpuBad", GPU, json!({"cordon": true, "interrupt": {"type": "noop"}}))]));
+    watch_over(
+        &lab,
+        3,
+        json!([rule(
+            "GpuBad",
+            GPU,
+            json!({"cordon": true, "interrupt": {"type": "noop"}})
+        )]),
+    );
     lab.create_pod(&pod("job", "w1"));
     lab.wait_running("job", "w1");
     lab.patch_resource("health", json!({"spec": {"windows": closed_windows()}}));
     lab.wait_status("health", "complete");
     lab.set_condition("w1", "GpuBad", "True");
-    lab.wait_resource("health", "waits for a window", |it| it["status"]["nodeDetails"][0]["reason"] == "OutsideWindow");
+    lab.wait_resource("health", "waits for a window", |it| {
+        it["status"]["nodeDetails"][0]["reason"] == "OutsideWindow"
+    });
 
     lab.kubectl("uncordon w1");
     wait_condition(&lab, "health", "QuarantineCancelled", GPU);
@@ -140,10 +174,18 @@ fn a_remedy_drains_and_reboots_or_restarts_once_and_within_the_budget() {
     let lab = Lab::test();
     let [first, second] = lab.spare_hosts();
     let unit = "[Service]\nType=oneshot\nExecStart=sh -c \"echo ran >> /lab/ran\"";
-    lab.on(second, &format!("echo '{unit}' > /run/systemd/system/remedy.service; systemctl daemon-reload"));
+    lab.on(
+        second,
+        &format!("echo '{unit}' > /run/systemd/system/remedy.service; systemctl daemon-reload"),
+    );
     let reboot = json!({"cordon": true, "interrupt": {"type": "reboot"}});
-    let restart = json!({"cordon": true, "interrupt": {"type": "service", "services": ["remedy.service"]}});
-    watch_over(&lab, 3, json!([rule("GpuBad", GPU, reboot), rule("DiskBad", DISK, restart)]));
+    let restart =
+        json!({"cordon": true, "interrupt": {"type": "service", "services": ["remedy.service"]}});
+    watch_over(
+        &lab,
+        3,
+        json!([rule("GpuBad", GPU, reboot), rule("DiskBad", DISK, restart)]),
+    );
     let mut job = pod("job", first);
     job["metadata"]["annotations"] = json!({"nodewright.nvidia.com/do-not-disrupt": "true"});
     lab.create_pod(&job);
@@ -153,7 +195,10 @@ fn a_remedy_drains_and_reboots_or_restarts_once_and_within_the_budget() {
     lab.wait_event(first, "DisruptionStarted");
     assert_eq!(lab.boot_id(first), boot);
 
-    lab.patch("/api/v1/namespaces/default/pods/job", json!({"metadata": {"annotations": null}}));
+    lab.patch(
+        "/api/v1/namespaces/default/pods/job",
+        json!({"metadata": {"annotations": null}}),
+    );
     lab.wait_event(first, "Rebooting");
     assert!(has_ended(&lab, "job"));
     lab.set_condition(second, "DiskBad", "True");
@@ -164,10 +209,20 @@ fn a_remedy_drains_and_reboots_or_restarts_once_and_within_the_budget() {
 
     let mut disrupted = std::collections::BTreeMap::new();
     for node in history.all() {
-        disrupted.insert(node.name_any(), node.annotation("karpenter.sh/do-not-disrupt").is_some());
-        assert!(disrupted.values().filter(|it| **it).count() <= 1, "two nodes were disrupted at once");
+        disrupted.insert(
+            node.name_any(),
+            node.annotation("karpenter.sh/do-not-disrupt").is_some(),
+        );
+        assert!(
+            disrupted.values().filter(|it| **it).count() <= 1,
+            "two nodes were disrupted at once"
+        );
     }
-    let mut boots: Vec<_> = history.of(first).iter().map(|node| node.boot_id().to_owned()).collect();
+    let mut boots: Vec<_> = history
+        .of(first)
+        .iter()
+        .map(|node| node.boot_id().to_owned())
+        .collect();
     boots.dedup();
     assert_eq!((boots.len(), lab.runs(second)), (2, 1));
     for (host, fault, key) in [(first, "GpuBad", GPU), (second, "DiskBad", DISK)] {

@@ -3,8 +3,7 @@
 use super::*;
 
 fn probing(variable: &str, value: &str) -> Value {
-    let package =
-        json!({"version": "1.0.0", "builtin": "reboot-required", "env": [{"name": variable, "value": value}]});
+    let package = json!({"version": "1.0.0", "builtin": "reboot-required", "env": [{"name": variable, "value": value}]});
     json!({"drift": {"interval": "1s"}, "packages": {"probe": package}})
 }
 
@@ -40,7 +39,13 @@ fn only_a_host_that_asks_is_rebooted_inside_a_window_and_a_sentinel_that_survive
     wait_no_condition(&lab, "os", "Drifted");
     assert_eq!(lab.boot_id(host), boot);
     for other in HOSTS.into_iter().filter(|other| *other != host) {
-        assert!(history.of(other).iter().all(|node| !node.is_cordoned() && node.taints().is_empty()), "{other}");
+        assert!(
+            history
+                .of(other)
+                .iter()
+                .all(|node| !node.is_cordoned() && node.taints().is_empty()),
+            "{other}"
+        );
     }
 }
 
@@ -49,12 +54,20 @@ fn a_sentinel_command_asks_by_exit_0_and_a_broken_one_is_an_error() {
     let lab = Lab::test();
     in_service(&lab);
     lab.on("w1", "echo 1 > /lab/code");
-    let spec = with(probing("SENTINEL_COMMAND", "exit $(cat /lab/code)"), json!({"windows": closed_windows()}));
+    let spec = with(
+        probing("SENTINEL_COMMAND", "exit $(cat /lab/code)"),
+        json!({"windows": closed_windows()}),
+    );
     lab.apply_resource("os", on_nodes(&["w1"], spec));
     lab.wait_status("os", "complete");
 
     lab.on("w1", "echo 127 > /lab/code");
-    assert_eq!(wait_condition(&lab, "os", "Drifted", "127")["status"]["status"], "complete");
+    assert_eq!(
+        wait_condition(&lab, "os", "Drifted", "127")["status"]["status"],
+        "complete"
+    );
     lab.on("w1", "echo 0 > /lab/code");
-    lab.wait_resource("os", "waits for a window", |it| it["status"]["nodeDetails"][0]["reason"] == "OutsideWindow");
+    lab.wait_resource("os", "waits for a window", |it| {
+        it["status"]["nodeDetails"][0]["reason"] == "OutsideWindow"
+    });
 }

@@ -31,9 +31,19 @@ impl Prometheus {
         fs::write(folder.path().join("prometheus.json"), config.to_string()).unwrap();
         fs::write(folder.path().join("rules.json"), rules.to_string()).unwrap();
         let mut command = program("prometheus");
-        command.current_dir(&folder).stderr(File::create(folder.path().join("log")).unwrap());
-        command.args(["--config.file=prometheus.json", "--storage.tsdb.path=data", "--web.listen-address", &address()]);
-        Self { process: command.spawn().unwrap(), folder }
+        command
+            .current_dir(&folder)
+            .stderr(File::create(folder.path().join("log")).unwrap());
+        command.args([
+            "--config.file=prometheus.json",
+            "--storage.tsdb.path=data",
+            "--web.listen-address",
+            &address(),
+        ]);
+        Self {
+            process: command.spawn().unwrap(),
+            folder,
+        }
     }
 
     /// The series that a query finds now; none while Prometheus starts. A query that it refuses fails the test.
@@ -45,9 +55,16 @@ impl Prometheus {
             &format!("query={query}"),
             &format!("http://{}/api/v1/query", address()),
         ]);
-        let answer: Value = curl.run().ok().and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default();
+        let answer: Value = curl
+            .run()
+            .ok()
+            .and_then(|text| serde_json::from_str(&text).ok())
+            .unwrap_or_default();
         assert_ne!(answer["status"], "error", "{query}: {answer}");
-        answer["data"]["result"].as_array().cloned().unwrap_or_default()
+        answer["data"]["result"]
+            .as_array()
+            .cloned()
+            .unwrap_or_default()
     }
 }
 
@@ -55,7 +72,10 @@ impl Drop for Prometheus {
     fn drop(&mut self) {
         self.process.kill().and_then(|()| self.process.wait()).ok();
         if std::thread::panicking() {
-            eprintln!("{}", fs::read_to_string(self.folder.path().join("log")).unwrap_or_default());
+            eprintln!(
+                "{}",
+                fs::read_to_string(self.folder.path().join("log")).unwrap_or_default()
+            );
         }
     }
 }

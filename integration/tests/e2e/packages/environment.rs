@@ -38,10 +38,17 @@ fn every_kind_of_value_arrives_unchanged() {
         cp configmaps/file /lab/FILE; echo "$JOINED ${OPTIONAL-unset}" >/lab/trace"#;
     scene.install(json!({"a": {"version": "1.0.0", "env": env, "configMap": {"apply.sh": apply, "file": AWKWARD}}}));
     for name in ["PLAIN", "MAPPED", "SECRET", "FILE"] {
-        assert_eq!(scene.sh(&format!("base64 -w0 /lab/{name}")), BASE64_STANDARD.encode(AWKWARD), "{name}");
+        assert_eq!(
+            scene.sh(&format!("base64 -w0 /lab/{name}")),
+            BASE64_STANDARD.encode(AWKWARD),
+            "{name}"
+        );
     }
     let address = must(Host::named(NODE)).address();
-    assert_eq!(scene.trace(), [format!("{NODE} {address} 443 $(NODE) $(UNKNOWN) unset")]);
+    assert_eq!(
+        scene.trace(),
+        [format!("{NODE} {address} 443 $(NODE) $(UNKNOWN) unset")]
+    );
 }
 
 #[test]
@@ -60,17 +67,26 @@ fn a_secret_that_a_failing_script_prints_stays_on_the_host() {
     let scene = Scene::new();
     let halves = ["hunter2-first-line", "hunter2-second-line"];
     create_secret(&scene, "token", json!({"key": halves.join("\n")}));
-    let apply = format!("{UNTIL_GO}; echo \"token is $TOKEN\"; echo $TOKEN >&2; echo giving up; exit 1");
-    scene.start(json!({"a": with(script(&apply), json!({"env": [from_secret("TOKEN", "token", false)]}))}));
+    let apply =
+        format!("{UNTIL_GO}; echo \"token is $TOKEN\"; echo $TOKEN >&2; echo giving up; exit 1");
+    scene.start(
+        json!({"a": with(script(&apply), json!({"env": [from_secret("TOKEN", "token", false)]}))}),
+    );
 
     scene.wait_on(NODE, "test -e /lab/waiting");
-    let mut seen = scene.sh("cat /proc/[0-9]*/cmdline 2>/dev/null || true; systemctl show '*.scope' '*.service'");
+    let mut seen = scene
+        .sh("cat /proc/[0-9]*/cmdline 2>/dev/null || true; systemctl show '*.scope' '*.service'");
     scene.sh("touch /lab/go");
     let status = scene.wait_says("giving up");
     assert!(status.contains("token is"), "{status}");
-    seen += &scene.kubectl("get leases,events,nodewrights,nodes,controllerrevisions,pods -A -o json");
+    seen +=
+        &scene.kubectl("get leases,events,nodewrights,nodes,controllerrevisions,pods -A -o json");
     seen += &scene.kubectl("logs -n nodewright -l app.kubernetes.io/name=nodewright --tail=-1");
-    for secret in [halves[0], halves[1], &BASE64_STANDARD.encode(halves.join("\n"))] {
+    for secret in [
+        halves[0],
+        halves[1],
+        &BASE64_STANDARD.encode(halves.join("\n")),
+    ] {
         assert!(!seen.contains(secret), "{secret} got out");
     }
     scene.sh("! grep -r hunter2 /var/lib/skyhook/.nodewright/state.json");
@@ -79,7 +95,11 @@ fn a_secret_that_a_failing_script_prints_stays_on_the_host() {
 #[test]
 fn a_config_key_that_is_a_path_and_an_unsupported_source_are_refused() {
     let scene = Scene::new();
-    let refusal = |package| scene.try_apply(manifest(&scene.name, json!({"packages": {"a": package}}))).unwrap_err();
+    let refusal = |package| {
+        scene
+            .try_apply(manifest(&scene.name, json!({"packages": {"a": package}})))
+            .unwrap_err()
+    };
     for key in ["..", "../escape", "/etc/escape"] {
         let refusal = refusal(json!({"version": "1.0.0", "configMap": {key: "x"}}));
         assert!(refusal.contains("configMap"), "{refusal}");
@@ -133,7 +153,12 @@ spec:
 fn an_images_config_scripts_lose_mixed_line_ends_and_a_final_carriage_return() {
     let scene = Scene::new();
     let step = "cat -A configmaps/mixed.sh configmaps/data >/lab/trace";
-    let image = scene.push("mixed:1.0.0", vec![package_layer("mixed", "1.0.0", &[("apply", step)])]).repository;
+    let image = scene
+        .push(
+            "mixed:1.0.0",
+            vec![package_layer("mixed", "1.0.0", &[("apply", step)])],
+        )
+        .repository;
     let config = json!({"mixed.sh": "#!/bin/sh\none\r\ntwo\r", "data": "\nkept\r\n"});
     scene.install(json!({"a": {"version": "1.0.0", "image": image, "configMap": config}}));
     assert_eq!(scene.trace(), ["#!/bin/sh$", "one$", "two$", "kept^M$"]);
@@ -142,8 +167,16 @@ fn an_images_config_scripts_lose_mixed_line_ends_and_a_final_carriage_return() {
 #[test]
 fn a_published_step_with_crlf_line_ends_runs() {
     let scene = Scene::new();
-    let step = [("skyhook-package/skyhook_dir/apply.sh", "#!/bin/sh\r\necho ran >/lab/trace\r\n")];
-    let layers = vec![package_layer("crlf", "1.0.0", &[("apply", "")]), must(Layer::of_files(&step))];
-    scene.install(json!({"a": {"version": "1.0.0", "image": scene.push("crlf:1.0.0", layers).repository}}));
+    let step = [(
+        "skyhook-package/skyhook_dir/apply.sh",
+        "#!/bin/sh\r\necho ran >/lab/trace\r\n",
+    )];
+    let layers = vec![
+        package_layer("crlf", "1.0.0", &[("apply", "")]),
+        must(Layer::of_files(&step)),
+    ];
+    scene.install(
+        json!({"a": {"version": "1.0.0", "image": scene.push("crlf:1.0.0", layers).repository}}),
+    );
     assert_eq!(scene.trace(), ["ran"]);
 }

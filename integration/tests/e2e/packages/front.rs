@@ -21,7 +21,10 @@ pub fn serve(
         for stream in listener.incoming().flatten() {
             // A client that hangs up is the test's to notice.
             let _ = match &tls {
-                Some(tls) => relay(StreamOwned::new(ServerConnection::new(tls.clone()).unwrap(), stream), &rule),
+                Some(tls) => relay(
+                    StreamOwned::new(ServerConnection::new(tls.clone()).unwrap(), stream),
+                    &rule,
+                ),
                 None => relay(stream, &rule),
             };
         }
@@ -29,14 +32,22 @@ pub fn serve(
     address
 }
 
-fn relay(mut client: impl Read + Write, rule: impl Fn(&str) -> Option<(u16, &'static str)>) -> io::Result<()> {
+fn relay(
+    mut client: impl Read + Write,
+    rule: impl Fn(&str) -> Option<(u16, &'static str)>,
+) -> io::Result<()> {
     let mut head = String::new();
     let mut reader = BufReader::new(&mut client);
     while reader.read_line(&mut head)? > 2 {}
     if let Some((status, body)) = rule(&head) {
-        let headers =
-            format!("connection: close\r\nwww-authenticate: Basic realm=lab\r\ncontent-length: {}", body.len());
-        write!(client, "HTTP/1.1 {status} Refused\r\n{headers}\r\n\r\n{body}")?;
+        let headers = format!(
+            "connection: close\r\nwww-authenticate: Basic realm=lab\r\ncontent-length: {}",
+            body.len()
+        );
+        write!(
+            client,
+            "HTTP/1.1 {status} Refused\r\n{headers}\r\n\r\n{body}"
+        )?;
     } else {
         let mut registry = TcpStream::connect(REGISTRY)?;
         write!(registry, "{}\r\nconnection: close\r\n\r\n", head.trim_end())?;
@@ -55,23 +66,36 @@ pub struct MutualTls {
 
 pub fn mutual_tls() -> MutualTls {
     let mut params = CertificateParams::default();
-    params.distinguished_name.push(DnType::CommonName, "private authority");
+    params
+        .distinguished_name
+        .push(DnType::CommonName, "private authority");
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     let authority = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
     let issue = || {
         let key = KeyPair::generate().unwrap();
-        (CertificateParams::new([HUB_ADDRESS.into()]).unwrap().signed_by(&key, &authority).unwrap(), key)
+        (
+            CertificateParams::new([HUB_ADDRESS.into()])
+                .unwrap()
+                .signed_by(&key, &authority)
+                .unwrap(),
+            key,
+        )
     };
     let ((server, server_key), (client, client_key)) = (issue(), issue());
     let mut roots = RootCertStore::empty();
     roots.add(authority.der().clone()).unwrap();
     let provider = rustls::crypto::CryptoProvider::get_default().expect("the harness installs one");
-    let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build().unwrap();
+    let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone())
+        .build()
+        .unwrap();
     let server = ServerConfig::builder_with_provider(provider.clone())
         .with_safe_default_protocol_versions()
         .unwrap()
         .with_client_cert_verifier(verifier)
-        .with_single_cert(vec![server.der().clone()], server_key.serialize_der().try_into().unwrap())
+        .with_single_cert(
+            vec![server.der().clone()],
+            server_key.serialize_der().try_into().unwrap(),
+        )
         .unwrap();
     MutualTls {
         server: server.into(),

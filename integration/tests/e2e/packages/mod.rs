@@ -36,12 +36,19 @@ impl Deref for Scene {
 impl Scene {
     fn new() -> Self {
         let lab = Lab::test();
-        Self { lab, name: format!("pkg-{:x}", jiff::Timestamp::now().as_millisecond()), clean_up: RefCell::default() }
+        Self {
+            lab,
+            name: format!("pkg-{:x}", jiff::Timestamp::now().as_millisecond()),
+            clean_up: RefCell::default(),
+        }
     }
 
     /// Applies these packages, and does not wait.
     fn start(&self, packages: Value) {
-        self.apply_resource(&self.name, json!({"nodeSelectors": only_on(&[NODE]), "packages": packages}));
+        self.apply_resource(
+            &self.name,
+            json!({"nodeSelectors": only_on(&[NODE]), "packages": packages}),
+        );
     }
 
     #[track_caller]
@@ -70,12 +77,18 @@ impl Scene {
     #[track_caller]
     fn write(&self, path: &str, content: &str) {
         use base64::prelude::{BASE64_STANDARD, Engine};
-        self.sh(&format!("mkdir -p \"$(dirname {path})\"; base64 -d >{path} <<<'{}'", BASE64_STANDARD.encode(content)));
+        self.sh(&format!(
+            "mkdir -p \"$(dirname {path})\"; base64 -d >{path} <<<'{}'",
+            BASE64_STANDARD.encode(content)
+        ));
     }
 
     /// Takes the lines that steps have added to `/lab/trace` since the last call.
     fn trace(&self) -> Vec<String> {
-        self.sh("touch /lab/trace; cat /lab/trace; : >/lab/trace").lines().map(String::from).collect()
+        self.sh("touch /lab/trace; cat /lab/trace; : >/lab/trace")
+            .lines()
+            .map(String::from)
+            .collect()
     }
 
     /// Runs a script on the host when the test ends, however it ends.
@@ -95,4 +108,5 @@ impl Drop for Scene {
 }
 
 /// A script line that holds a step until the test creates `/lab/go`. It gives up when the next test empties `/lab`.
-const UNTIL_GO: &str = "touch /lab/waiting; until [ -e /lab/go ] || [ ! -e /lab/waiting ]; do sleep 0.02; done";
+const UNTIL_GO: &str =
+    "touch /lab/waiting; until [ -e /lab/go ] || [ ! -e /lab/waiting ]; do sleep 0.02; done";

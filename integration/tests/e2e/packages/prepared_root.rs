@@ -22,21 +22,34 @@ impl PreparedRoot {
              cp -a /bin /lib* .; cp -s /usr/bin/* tools; rm tools/apt-get; echo ro >cmdline"
         ));
         let copy = |from: String, to: String| {
-            scene.write(&format!("{ROOT}/{to}"), &must(fs::read_to_string(layout::checkout().join(from))));
+            scene.write(
+                &format!("{ROOT}/{to}"),
+                &must(fs::read_to_string(layout::checkout().join(from))),
+            );
         };
-        copy(format!("host-scripts/{package}/skyhook_dir/{package}.sh"), "package/main.sh".into());
+        copy(
+            format!("host-scripts/{package}/skyhook_dir/{package}.sh"),
+            "package/main.sh".into(),
+        );
         for file in ["package.sh", "owned-files.sh"] {
-            copy(format!("host-scripts/_lib/{file}"), format!("package/{file}"));
+            copy(
+                format!("host-scripts/_lib/{file}"),
+                format!("package/{file}"),
+            );
         }
         for name in stand_ins {
-            copy(format!("integration/tests/e2e/packages/stand-ins/{name}"), format!("stand-ins/{name}"));
+            copy(
+                format!("integration/tests/e2e/packages/stand-ins/{name}"),
+                format!("stand-ins/{name}"),
+            );
         }
         scene.sh(&format!("chmod +x {ROOT}/stand-ins/*"));
         Self { scene, package }
     }
 
     fn configure(&self, key: &str, content: &str) {
-        self.scene.write(&format!("{ROOT}/package/configmaps/{key}"), content);
+        self.scene
+            .write(&format!("{ROOT}/package/configmaps/{key}"), content);
     }
 
     /// Runs the modes in turn, in a mount namespace that ends with them.
@@ -48,8 +61,13 @@ impl PreparedRoot {
              SKYHOOK_RESOURCE_ID=r-uid-1_{}_1.0.0",
             self.package
         );
-        let each = format!("for mode in {modes}; do chroot . env -i {variables} bash /package/main.sh $mode; done");
-        self.scene.try_on(NODE, &format!("cd {ROOT}; unshare --mount bash -ec '{mounts}; {each}'"))
+        let each = format!(
+            "for mode in {modes}; do chroot . env -i {variables} bash /package/main.sh $mode; done"
+        );
+        self.scene.try_on(
+            NODE,
+            &format!("cd {ROOT}; unshare --mount bash -ec '{mounts}; {each}'"),
+        )
     }
 
     #[track_caller]
@@ -77,10 +95,16 @@ fn kernel_modules_loads_blocks_and_unloads_only_its_own() {
     root.fails("config", "has no module absent");
     assert_eq!(root.sh("ls -A etc"), "");
 
-    root.configure("load", "\u{feff}br-netfilter\r\nnf_conntrack hashsize=512\r\nloaded_before\r\n");
+    root.configure(
+        "load",
+        "\u{feff}br-netfilter\r\nnf_conntrack hashsize=512\r\nloaded_before\r\n",
+    );
     root.configure("blacklist", "nouveau");
     root.passes("config config config-check");
-    assert_eq!(root.sh("grep -hv '^#' etc/modules-load.d/* | xargs"), "br_netfilter nf_conntrack loaded_before");
+    assert_eq!(
+        root.sh("grep -hv '^#' etc/modules-load.d/* | xargs"),
+        "br_netfilter nf_conntrack loaded_before"
+    );
     let rules = "options nf_conntrack hashsize=512\nblacklist nouveau\ninstall nouveau /bin/false";
     assert_eq!(root.sh("grep -v '^#' boot/initrd"), rules);
     assert_eq!(root.sh("wc -l <boot/builds"), "1");
@@ -93,7 +117,10 @@ fn kernel_modules_loads_blocks_and_unloads_only_its_own() {
 
     root.fails("uninstall-check", "still to be undone");
     root.passes("uninstall uninstall-check");
-    assert_eq!(root.sh("ls sys/module; ls -A etc; cat boot/initrd"), "loaded_before");
+    assert_eq!(
+        root.sh("ls sys/module; ls -A etc; cat boot/initrd"),
+        "loaded_before"
+    );
 }
 
 #[test]
@@ -108,7 +135,10 @@ fn kernel_cmdline_goes_through_update_grub() {
     root.fails("config", "No space");
     root.sh("rm boot/full");
     root.passes("config config-check");
-    assert_eq!(entry(), "linux /vmlinuz ro console=tty0 iommu=pt isolcpus=1-3,5 nosmt");
+    assert_eq!(
+        entry(),
+        "linux /vmlinuz ro console=tty0 iommu=pt isolcpus=1-3,5 nosmt"
+    );
     root.fails("post-interrupt-check", "started without: iommu=pt");
     root.sh("cp boot/grub/grub.cfg cmdline; sed -i 's/\\t/ /g' cmdline");
     root.passes("post-interrupt-check");

@@ -7,14 +7,22 @@ use super::{NODE, Scene, UNTIL_GO, with};
 #[test]
 fn a_step_outlives_the_agent_and_the_runtime_and_keeps_its_result_and_output() {
     let scene = Scene::new();
-    let apply = format!("echo started >>/lab/trace; echo before; {UNTIL_GO}; systemctl restart containerd; echo after");
+    let apply = format!(
+        "echo started >>/lab/trace; echo before; {UNTIL_GO}; systemctl restart containerd; echo after"
+    );
     scene.start(json!({"a": script(&apply)}));
     scene.wait_on(NODE, "test -e /lab/waiting");
     scene.restart_agent(NODE);
     scene.sh("touch /lab/go");
     scene.wait_complete();
     assert_eq!(scene.trace(), ["started"]);
-    assert_eq!(scene.sh(&format!("grep -rhxE 'before|after' /var/log/skyhook/{}", scene.name)), "before\nafter");
+    assert_eq!(
+        scene.sh(&format!(
+            "grep -rhxE 'before|after' /var/log/skyhook/{}",
+            scene.name
+        )),
+        "before\nafter"
+    );
 }
 
 #[test]
@@ -45,7 +53,10 @@ fn a_power_cut_repeats_only_the_step_that_was_running() {
     scene.power_on(NODE);
     scene.sh("touch /lab/go");
     scene.wait_complete();
-    assert_eq!(scene.trace(), ["apply", "config", "check note", "check note"]);
+    assert_eq!(
+        scene.trace(),
+        ["apply", "config", "check note", "check note"]
+    );
 }
 
 #[test]
@@ -60,8 +71,16 @@ fn a_flood_of_output_leaves_the_agent_and_the_report_small() {
     scene.start(json!({"a": script(&apply)}));
     let status = scene.wait_says("last words");
     let report = scene.lease(NODE).unwrap().to_string();
-    assert!(status.len() < 16 << 10 && report.len() < 32 << 10, "{} and {} bytes", status.len(), report.len());
-    for peak in scene.sh("grep -h VmHWM /proc/$(pgrep -xo nodewright-agen)/status /lab/runner").lines() {
+    assert!(
+        status.len() < 16 << 10 && report.len() < 32 << 10,
+        "{} and {} bytes",
+        status.len(),
+        report.len()
+    );
+    for peak in scene
+        .sh("grep -h VmHWM /proc/$(pgrep -xo nodewright-agen)/status /lab/runner")
+        .lines()
+    {
         let kib: u64 = peak.split_whitespace().nth(1).unwrap().parse().unwrap();
         assert!(kib < 40 << 10, "{peak}");
     }
@@ -81,7 +100,10 @@ fn a_time_out_warns_the_step_then_kills_its_whole_tree() {
     assert_eq!(scene.trace(), ["warned"]);
     assert_eq!(scene.lines(NODE, "/lab/pids").len(), 2);
     scene.sh("for pid in $(cat /lab/pids); do test ! -e /proc/$pid; done");
-    scene.sh(&format!("journalctl -o cat NODEWRIGHT_RESOURCE={} | grep 'time limit'", scene.name));
+    scene.sh(&format!(
+        "journalctl -o cat NODEWRIGHT_RESOURCE={} | grep 'time limit'",
+        scene.name
+    ));
 }
 
 #[test]
@@ -98,7 +120,11 @@ fn a_daemon_that_holds_a_finished_steps_output_lives_on_and_blocks_nothing() {
 fn resources_bound_a_steps_memory() {
     let scene = Scene::new();
     // `tail` holds a line that never ends.
-    let hungry = |name: &str| script(&format!("head -c 100M /dev/zero | tail >/dev/null; echo $? >/lab/{name}"));
+    let hungry = |name: &str| {
+        script(&format!(
+            "head -c 100M /dev/zero | tail >/dev/null; echo $? >/lab/{name}"
+        ))
+    };
     let limits = json!({"cpuRequest": "100m", "cpuLimit": "1", "memoryRequest": "16Mi", "memoryLimit": "32Mi"});
     scene.start(json!({"free": hungry("free"), "bound": with(hungry("bound"), json!({"resources": limits}))}));
     assert_eq!(scene.wait_on(NODE, "grep . /lab/free"), "0");
@@ -139,6 +165,12 @@ fn a_runner_that_is_killed_between_steps_costs_no_attempt() {
     scene.sh("kill -KILL $(cat /lab/runner) || true");
     scene.install(json!({"a": first, "b": script("echo ran >>/lab/trace")}));
     assert_eq!(scene.trace(), ["ran"]);
-    let journal = scene.sh(&format!("journalctl --sync; journalctl -o cat NODEWRIGHT_RESOURCE={}", scene.name));
-    assert!(journal.contains("/b 1.0.0 apply complete") && !journal.contains("failed"), "{journal}");
+    let journal = scene.sh(&format!(
+        "journalctl --sync; journalctl -o cat NODEWRIGHT_RESOURCE={}",
+        scene.name
+    ));
+    assert!(
+        journal.contains("/b 1.0.0 apply complete") && !journal.contains("failed"),
+        "{journal}"
+    );
 }

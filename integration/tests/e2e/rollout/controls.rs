@@ -11,7 +11,13 @@ enum Change {
     Delete,
 }
 
-const CHANGES: [Change; 5] = [Change::Ignore, Change::Deselect, Change::Pause, Change::Disable, Change::Delete];
+const CHANGES: [Change; 5] = [
+    Change::Ignore,
+    Change::Deselect,
+    Change::Pause,
+    Change::Disable,
+    Change::Delete,
+];
 
 /// Catches the first of two nodes in a phase: next in line, under the notice, or in one of its stages.
 fn change_in_phase(lab: &Lab, phase: &'static str, change: Change) {
@@ -24,7 +30,8 @@ fn change_in_phase(lab: &Lab, phase: &'static str, change: Change) {
     };
     fleet.hold(move |step| step.stage == stage);
     let mut spec = fleet.select(budget(1, with(rebooting("1"), json!({"notice": notice}))));
-    spec["nodeSelectors"]["matchExpressions"] = json!([{"key": "left", "operator": "DoesNotExist"}]);
+    spec["nodeSelectors"]["matchExpressions"] =
+        json!([{"key": "left", "operator": "DoesNotExist"}]);
     if phase == "isolated" {
         // With no pod to tell there is no notice to wait for. No kubelet runs these, so they stay Pending.
         for node in fleet.names() {
@@ -39,9 +46,15 @@ fn change_in_phase(lab: &Lab, phase: &'static str, change: Change) {
         "candidate" => !fleet.held().is_empty() && node.has_taint(DISRUPTION) && !is_down(node),
         _ => fleet.held() == [node.name_any()],
     };
-    let node = lab.wait_for(&format!("{name} is in its phase"), || fleet.nodes().into_iter().find(is_in_phase));
+    let node = lab.wait_for(&format!("{name} is in its phase"), || {
+        fleet.nodes().into_iter().find(is_in_phase)
+    });
     let node = node.name_any();
-    let other = fleet.names().into_iter().find(|other| *other != node).unwrap();
+    let other = fleet
+        .names()
+        .into_iter()
+        .find(|other| *other != node)
+        .unwrap();
 
     match change {
         Change::Ignore => lab.label(&node, "nodewright.nvidia.com/ignore", "true"),
@@ -55,13 +68,18 @@ fn change_in_phase(lab: &Lab, phase: &'static str, change: Change) {
             let grant = lab.payload(&format!("grant.{node}"));
             grant["permit"]["revoked"] == true || grant["assignments"][0]["remove"] == true
         });
-        assert!(lab.node(&node).is_cordoned(), "{node} was given back while its permit was in use");
+        assert!(
+            lab.node(&node).is_cordoned(),
+            "{node} was given back while its permit was in use"
+        );
     }
     if ["isolated", "candidate"].contains(&phase) {
         lab.wait_node(&node, "is given back", is_unmarked);
     }
     fleet.pass_all();
-    if ["apply", "reboot"].contains(&phase) && [Change::Ignore, Change::Deselect, Change::Disable].contains(&change) {
+    if ["apply", "reboot"].contains(&phase)
+        && [Change::Ignore, Change::Deselect, Change::Disable].contains(&change)
+    {
         // Its host is half-changed, so it stays out until a person says otherwise.
         lab.wait_event(&node, "HalfChanged");
         assert!(lab.node(&node).is_cordoned());
@@ -81,8 +99,16 @@ fn change_in_phase(lab: &Lab, phase: &'static str, change: Change) {
         let slots = lab.payload("nodewright.slots")["slots"].to_string();
         fleet.nodes().iter().all(is_unmarked) && !slots.contains(&format!("\"{name}-"))
     });
-    let rebooted = fleet.steps("reboot").iter().filter(|step| step.node == node).count();
-    assert_eq!(rebooted, usize::from(["reboot", "post-interrupt"].contains(&phase)), "{node}");
+    let rebooted = fleet
+        .steps("reboot")
+        .iter()
+        .filter(|step| step.node == node)
+        .count();
+    assert_eq!(
+        rebooted,
+        usize::from(["reboot", "post-interrupt"].contains(&phase)),
+        "{node}"
+    );
     if change == Change::Ignore && phase != "post-interrupt" {
         let resource = lab.wait_status(&name, "blocked");
         assert_eq!(condition(&resource, "NodesIgnored")["message"], node);
@@ -114,7 +140,9 @@ fn a_rollout_resumes_with_no_extra_reboot_after_the_product_is_uninstalled_and_i
     let mut history = lab.record_nodes();
 
     must(lab.try_sh(&format!("helm uninstall nodewright -n {NAMESPACE}")));
-    lab.wait("the controller has gone", || lab.controller_pods().is_empty());
+    lab.wait("the controller has gone", || {
+        lab.controller_pods().is_empty()
+    });
     fleet.names().iter().for_each(|node| fleet.stop_agent(node));
     assert!(lab.resource("base")["metadata"]["deletionTimestamp"].is_null());
     // The controller lost its rights before it could resign, and waiting for its Lease to expire would show nothing.
@@ -122,8 +150,18 @@ fn a_rollout_resumes_with_no_extra_reboot_after_the_product_is_uninstalled_and_i
 
     fleet.pass_all();
     lab.set_values(&[]);
-    fleet.names().iter().for_each(|node| fleet.start_agent(node));
+    fleet
+        .names()
+        .iter()
+        .for_each(|node| fleet.start_agent(node));
     lab.wait_status("base", "complete");
-    assert_eq!((fleet.reboots(), fleet.steps("apply").len(), fleet.steps("uninstall").len()), (vec![1; 3], 3, 0));
+    assert_eq!(
+        (
+            fleet.reboots(),
+            fleet.steps("apply").len(),
+            fleet.steps("uninstall").len()
+        ),
+        (vec![1; 3], 3, 0)
+    );
     assert_eq!(most_down(&mut history, "gpu"), 1);
 }

@@ -8,7 +8,13 @@ fn a_final_failure_frees_a_serving_nodes_slot_and_keeps_a_cordoned_one_down_unti
     let lab = Lab::test();
     let (serving, cordoned) = (lab.simulate("serving", 12), lab.simulate("cordoned", 3));
     serving.fail(|step| step.stage == "apply" && step.order < 4);
-    lab.apply_resource("tuning", serving.select(with(plain("1"), json!({"interruptionBudget": {"percent": 25}}))));
+    lab.apply_resource(
+        "tuning",
+        serving.select(with(
+            plain("1"),
+            json!({"interruptionBudget": {"percent": 25}}),
+        )),
+    );
     cordoned.fail(|step| step.stage == "config" && step.version == "2");
     lab.apply_resource("driver", cordoned.select(budget(1, rebooting("1"))));
     lab.wait_status("driver", "complete");
@@ -25,7 +31,11 @@ fn a_final_failure_frees_a_serving_nodes_slot_and_keeps_a_cordoned_one_down_unti
     lab.apply_resource("driver", cordoned.select(budget(1, rebooting("1"))));
     lab.wait_status("driver", "complete");
     assert!(cordoned.nodes().iter().all(is_unmarked));
-    let expected: Vec<_> = cordoned.names().iter().map(|name| 1 + usize::from(*name == node)).collect();
+    let expected: Vec<_> = cordoned
+        .names()
+        .iter()
+        .map(|name| 1 + usize::from(*name == node))
+        .collect();
     assert_eq!(cordoned.reboots(), expected);
 }
 
@@ -41,7 +51,10 @@ fn a_corrupt_report_and_a_dead_node_are_named_and_the_rest_finish() {
     let base = wait_complete_nodes(&lab, "base", "3/5");
     assert_eq!(nodes_with(&base, "ReportUnreadable"), ["gpu-000"]);
     let message = condition(&base, "Ready")["message"].as_str().unwrap();
-    assert!(message.contains("gpu-000") && message.contains("gpu-001"), "{message}");
+    assert!(
+        message.contains("gpu-000") && message.contains("gpu-001"),
+        "{message}"
+    );
 
     fleet.start_agent("gpu-000");
     wait_complete_nodes(&lab, "base", "4/5");

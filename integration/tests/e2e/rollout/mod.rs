@@ -43,37 +43,60 @@ fn create_policy(lab: &Lab, group: &str, name: &str, spec: Value) {
 }
 
 fn annotate(lab: &Lab, resource: &str, key: &str, value: &str) {
-    lab.patch_resource(resource, json!({"metadata": {"annotations": {format!("nodewright.nvidia.com/{key}"): value}}}));
+    lab.patch_resource(
+        resource,
+        json!({"metadata": {"annotations": {format!("nodewright.nvidia.com/{key}"): value}}}),
+    );
 }
 
 #[track_caller]
 fn wait_complete_nodes(lab: &Lab, resource: &str, count: &str) -> Value {
-    lab.wait_resource(resource, &format!("is complete on {count}"), |it| it["status"]["completeNodes"] == count)
+    lab.wait_resource(resource, &format!("is complete on {count}"), |it| {
+        it["status"]["completeNodes"] == count
+    })
 }
 
 /// The nodes for which a resource's status gives this reason.
 fn nodes_with(resource: &Value, reason: &str) -> Vec<String> {
-    let details = resource["status"]["nodeDetails"].as_array().into_iter().flatten();
-    details.filter(|it| it["reason"] == reason).map(|it| it["node"].as_str().unwrap().to_owned()).collect()
+    let details = resource["status"]["nodeDetails"]
+        .as_array()
+        .into_iter()
+        .flatten();
+    details
+        .filter(|it| it["reason"] == reason)
+        .map(|it| it["node"].as_str().unwrap().to_owned())
+        .collect()
 }
 
 #[track_caller]
 fn wait_reason(lab: &Lab, resource: &str, reason: &str, nodes: usize) -> Value {
-    lab.wait_resource(resource, &format!("says {reason} of {nodes} nodes"), |it| nodes_with(it, reason).len() == nodes)
+    lab.wait_resource(resource, &format!("says {reason} of {nodes} nodes"), |it| {
+        nodes_with(it, reason).len() == nodes
+    })
 }
 
 fn is_down(node: &Node) -> bool {
-    node.is_cordoned() || node.taints().iter().any(|taint| taint.key == DISRUPTION && taint.effect == "NoSchedule")
+    node.is_cordoned()
+        || node
+            .taints()
+            .iter()
+            .any(|taint| taint.key == DISRUPTION && taint.effect == "NoSchedule")
 }
 
 fn is_unmarked(node: &Node) -> bool {
-    !node.is_cordoned() && !node.has_taint(DISRUPTION) && node.annotation("karpenter.sh/do-not-disrupt").is_none()
+    !node.is_cordoned()
+        && !node.has_taint(DISRUPTION)
+        && node.annotation("karpenter.sh/do-not-disrupt").is_none()
 }
 
 /// The most nodes of a pool that were ever down together.
 fn most_down(history: &mut History<Node>, pool: &str) -> usize {
     let (mut down, mut most) = (BTreeSet::new(), 0);
-    for node in history.all().iter().filter(|node| node.label(POOL) == Some(pool)) {
+    for node in history
+        .all()
+        .iter()
+        .filter(|node| node.label(POOL) == Some(pool))
+    {
         match is_down(node) {
             true => down.insert(node.name_any()),
             false => down.remove(&node.name_any()),

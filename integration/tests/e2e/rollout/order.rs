@@ -3,26 +3,45 @@
 use super::*;
 
 fn applied(fleet: &Fleet, node: &str) -> Vec<String> {
-    fleet.steps("apply").into_iter().filter(|step| step.node == node).map(|step| step.resource).collect()
+    fleet
+        .steps("apply")
+        .into_iter()
+        .filter(|step| step.node == node)
+        .map(|step| step.resource)
+        .collect()
 }
 
 #[test]
 fn each_node_runs_resources_by_priority_then_name_without_waiting_for_other_nodes() {
     let lab = Lab::test();
     let mut fleet = lab.simulate("gpu", 0);
-    for (name, priority) in [("a-last", 300), ("c-tied", 200), ("b-tied", 200), ("d-first", 1)] {
-        lab.apply_resource(name, fleet.select(with(plain("1"), json!({"priority": priority}))));
+    for (name, priority) in [
+        ("a-last", 300),
+        ("c-tied", 200),
+        ("b-tied", 200),
+        ("d-first", 1),
+    ] {
+        lab.apply_resource(
+            name,
+            fleet.select(with(plain("1"), json!({"priority": priority}))),
+        );
     }
     lab.wait_status("d-first", "complete");
     fleet.hold(|step| step.node == "gpu-000" && step.stage == "apply");
     fleet.grow(2, false);
 
     lab.wait_node_status("gpu-001", "a-last", "complete");
-    assert_eq!(nodes_with(&wait_reason(&lab, "a-last", "Behind", 1), "Behind"), ["gpu-000"]);
+    assert_eq!(
+        nodes_with(&wait_reason(&lab, "a-last", "Behind", 1), "Behind"),
+        ["gpu-000"]
+    );
     fleet.pass_all();
     wait_complete_nodes(&lab, "a-last", "2/2");
     for node in fleet.names() {
-        assert_eq!(applied(&fleet, &node), ["d-first", "b-tied", "c-tied", "a-last"]);
+        assert_eq!(
+            applied(&fleet, &node),
+            ["d-first", "b-tied", "c-tied", "a-last"]
+        );
     }
 }
 
@@ -31,11 +50,22 @@ fn sequencing_all_holds_every_node_back_and_a_latecomer_does_not_close_the_barri
     let lab = Lab::test();
     let mut fleet = lab.simulate("gpu", 3);
     fleet.hold(|step| step.node == "gpu-000" && step.stage == "apply");
-    lab.apply_resource("first", fleet.select(with(plain("1"), json!({"priority": 1, "sequencing": "all"}))));
+    lab.apply_resource(
+        "first",
+        fleet.select(with(
+            plain("1"),
+            json!({"priority": 1, "sequencing": "all"}),
+        )),
+    );
     lab.apply_resource("second", fleet.select(plain("1")));
     wait_complete_nodes(&lab, "first", "2/3");
     wait_reason(&lab, "second", "Barrier", 3);
-    assert!(fleet.steps("apply").iter().all(|step| step.resource == "first"));
+    assert!(
+        fleet
+            .steps("apply")
+            .iter()
+            .all(|step| step.resource == "first")
+    );
 
     fleet.hold(|step| step.node == "gpu-003" && step.stage == "apply");
     lab.wait_status("second", "complete");
@@ -51,11 +81,17 @@ fn pause_holds_later_priorities_and_disable_lets_them_run() {
     let lab = Lab::test();
     let fleet = lab.simulate("gpu", 2);
     fleet.hold(|step| step.stage == "apply");
-    lab.apply_resource("first", fleet.select(with(plain("1"), json!({"priority": 1}))));
+    lab.apply_resource(
+        "first",
+        fleet.select(with(plain("1"), json!({"priority": 1}))),
+    );
     lab.apply_resource("second", fleet.select(plain("1")));
     fleet.wait_held(2);
     annotate(&lab, "first", "pause", "true");
-    assert_eq!(condition(&lab.wait_status("first", "paused"), "Ready")["reason"], "Paused");
+    assert_eq!(
+        condition(&lab.wait_status("first", "paused"), "Ready")["reason"],
+        "Paused"
+    );
     fleet.pass_all();
     for node in fleet.names() {
         lab.wait("the running stage has ended", || {
@@ -69,8 +105,16 @@ fn pause_holds_later_priorities_and_disable_lets_them_run() {
 
     annotate(&lab, "first", "disable", "true");
     lab.wait_status("second", "complete");
-    assert_eq!(condition(&lab.wait_status("first", "disabled"), "Ready")["reason"], "Disabled");
-    assert!(fleet.steps("config").iter().all(|step| step.resource == "second"));
+    assert_eq!(
+        condition(&lab.wait_status("first", "disabled"), "Ready")["reason"],
+        "Disabled"
+    );
+    assert!(
+        fleet
+            .steps("config")
+            .iter()
+            .all(|step| step.resource == "second")
+    );
 
     annotate(&lab, "first", "pause", "false");
     annotate(&lab, "first", "disable", "false");
@@ -85,6 +129,13 @@ fn node_order_counts_the_nodes_as_they_are_admitted_and_starts_again_with_each_r
     for (version, stage) in [("1", "apply"), ("2", "upgrade")] {
         lab.apply_resource("base", fleet.select(budget(1, plain(version))));
         lab.wait_status("base", "complete");
-        assert_eq!(fleet.steps(stage).iter().map(|step| step.order).collect::<Vec<_>>(), [0, 1, 2, 3]);
+        assert_eq!(
+            fleet
+                .steps(stage)
+                .iter()
+                .map(|step| step.order)
+                .collect::<Vec<_>>(),
+            [0, 1, 2, 3]
+        );
     }
 }

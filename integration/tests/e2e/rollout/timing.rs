@@ -10,7 +10,11 @@ const ZONE: &str = "Asia/Kolkata";
 /// A weekly window of two hours.
 fn window(opens: Timestamp) -> Value {
     let start = opens.in_tz(ZONE).unwrap();
-    let [day, from, to] = [start.strftime("%a"), start.strftime("%H:%M"), (&start + 2.hours()).strftime("%H:%M")];
+    let [day, from, to] = [
+        start.strftime("%a"),
+        start.strftime("%H:%M"),
+        (&start + 2.hours()).strftime("%H:%M"),
+    ];
     json!({"windows": [{"days": [day.to_string()], "start": from.to_string(), "end": to.to_string(), "timeZone": ZONE}]})
 }
 
@@ -21,10 +25,22 @@ pub fn open_a_window_by_the_clock(lab: &Lab) -> impl FnOnce() {
     let opens = Timestamp::from_second((Timestamp::now().as_second() / 60 + 1) * 60).unwrap();
     lab.apply_resource("night", fleet.select(with(rebooting("1"), window(opens))));
     move || {
-        let complete = || Some(lab.resource("night")).filter(|it| it["status"]["status"] == "complete");
-        let night = lab.wait_up_to(std::time::Duration::from_secs(90), "the window has opened", complete);
-        let since: Timestamp = condition(&night, "Ready")["lastTransitionTime"].as_str().unwrap().parse().unwrap();
-        assert!(since >= opens && fleet.reboots() == [1], "it finished at {since}, and the window opened at {opens}");
+        let complete =
+            || Some(lab.resource("night")).filter(|it| it["status"]["status"] == "complete");
+        let night = lab.wait_up_to(
+            std::time::Duration::from_secs(90),
+            "the window has opened",
+            complete,
+        );
+        let since: Timestamp = condition(&night, "Ready")["lastTransitionTime"]
+            .as_str()
+            .unwrap()
+            .parse()
+            .unwrap();
+        assert!(
+            since >= opens && fleet.reboots() == [1],
+            "it finished at {since}, and the window opened at {opens}"
+        );
     }
 }
 
@@ -36,18 +52,27 @@ fn disruptions_start_only_inside_a_window_with_the_longest_waiting_node_and_work
     let (open, closed) = (window(now - 1.hour()), window(now + 50.hours()));
     lab.apply_resource(
         "base",
-        fleet.select(with(with(rebooting("1"), closed.clone()), json!({"runtimeRequired": true}))),
+        fleet.select(with(
+            with(rebooting("1"), closed.clone()),
+            json!({"runtimeRequired": true}),
+        )),
     );
 
     // They begin to wait in the reverse order of their names.
-    lab.patch_resource("base", json!({"spec": {"nodeSelectors": {"matchLabels": {"due": "true"}}}}));
+    lab.patch_resource(
+        "base",
+        json!({"spec": {"nodeSelectors": {"matchLabels": {"due": "true"}}}}),
+    );
     let mut queue = fleet.grow(4, false);
     queue.reverse();
     for (waiting, node) in (1..).zip(&queue) {
         lab.label(node, "due", "true");
         wait_reason(&lab, "base", "OutsideWindow", waiting);
     }
-    assert_eq!(lab.resource("base")["status"]["nextWindow"], (now + 50.hours()).to_string());
+    assert_eq!(
+        lab.resource("base")["status"]["nextWindow"],
+        (now + 50.hours()).to_string()
+    );
     assert!(fleet.nodes().iter().all(is_unmarked) && fleet.steps("apply").is_empty());
 
     fleet.hold(|step| step.stage == "apply");
@@ -66,7 +91,14 @@ fn disruptions_start_only_inside_a_window_with_the_longest_waiting_node_and_work
 
     lab.patch_resource("base", json!({"spec": open}));
     assert!(lab.wait_status("base", "complete")["status"]["nextWindow"].is_null());
-    assert_eq!(fleet.steps("reboot").into_iter().map(|step| step.node).collect::<Vec<_>>(), queue);
+    assert_eq!(
+        fleet
+            .steps("reboot")
+            .into_iter()
+            .map(|step| step.node)
+            .collect::<Vec<_>>(),
+        queue
+    );
 }
 
 #[test]
@@ -74,11 +106,23 @@ fn a_soaking_node_serves_but_keeps_its_slot_and_fails_its_batch_if_it_stops_bein
     let lab = Lab::test();
     let mut fleet = lab.simulate("gpu", 3);
     let strategy = json!({"fixed": {"failureThreshold": 1}});
-    create_policy(&lab, "nodewright", "canary", json!({"default": {"budget": {"count": 1}, "strategy": strategy}}));
-    lab.apply_resource("base", fleet.select(under_policy("canary", with(rebooting("1"), json!({"soak": "1h"})))));
+    create_policy(
+        &lab,
+        "nodewright",
+        "canary",
+        json!({"default": {"budget": {"count": 1}, "strategy": strategy}}),
+    );
+    lab.apply_resource(
+        "base",
+        fleet.select(under_policy(
+            "canary",
+            with(rebooting("1"), json!({"soak": "1h"})),
+        )),
+    );
     let soaking = |done: usize| {
         let base = lab.wait_resource("base", "soaks on a node", |base| {
-            base["status"]["completeNodes"] == format!("{done}/3") && base.to_string().contains("soaks until")
+            base["status"]["completeNodes"] == format!("{done}/3")
+                && base.to_string().contains("soaks until")
         });
         nodes_with(&base, "Soaking").remove(0)
     };
@@ -96,7 +140,9 @@ fn a_soaking_node_serves_but_keeps_its_slot_and_fails_its_batch_if_it_stops_bein
 
     let second = soaking(1);
     fleet.cut_power(&second);
-    let base = lab.wait_resource("base", "has stopped", |it| condition(it, "Blocked")["reason"] == "RolloutStopped");
+    let base = lab.wait_resource("base", "has stopped", |it| {
+        condition(it, "Blocked")["reason"] == "RolloutStopped"
+    });
     assert_eq!(base["status"]["nodeStatus"][&second], "erroring");
     lab.wait_event(&second, "stopped being Ready");
     assert_eq!(fleet.steps("apply").len(), 2);

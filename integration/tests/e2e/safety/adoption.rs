@@ -11,7 +11,10 @@ fn telling() -> Value {
 }
 
 fn spec(packages: Value) -> Value {
-    on_nodes(&["w1"], json!({"packages": packages, "drift": {"interval": "1s", "action": "Repair"}}))
+    on_nodes(
+        &["w1"],
+        json!({"packages": packages, "drift": {"interval": "1s", "action": "Repair"}}),
+    )
 }
 
 fn wait_forgotten(lab: &Lab) {
@@ -28,7 +31,11 @@ fn what_is_still_installed_is_adopted_with_its_id_and_its_folder() {
     let is_adopted = |how: &str| {
         lab.wait_status("base", "complete");
         lab.on("w1", "rm /lab/told");
-        assert_eq!((lab.wait_on("w1", "grep . /lab/told"), lab.runs("w1")), (told.clone(), 1), "{how}");
+        assert_eq!(
+            (lab.wait_on("w1", "grep . /lab/told"), lab.runs("w1")),
+            (told.clone(), 1),
+            "{how}"
+        );
     };
 
     lab.apply_resource("base", wanted.clone());
@@ -54,7 +61,10 @@ fn what_is_still_installed_is_adopted_with_its_id_and_its_folder() {
 fn a_resource_that_is_made_again_runs_what_differs_and_cordons_nothing_again() {
     let lab = Fleet::new();
     let spec = |apply: &str| {
-        on_nodes(&["w1"], json!({"cordon": true, "packages": {"same": script(COUNT), "other": script(apply)}}))
+        on_nodes(
+            &["w1"],
+            json!({"cordon": true, "packages": {"same": script(COUNT), "other": script(apply)}}),
+        )
     };
     lab.apply_resource("base", spec("true"));
     lab.wait_node("w1", "is cordoned", NodeFacts::is_cordoned);
@@ -74,12 +84,16 @@ fn an_older_grant_is_ignored() {
     lab.wait_status("base", "complete");
     let old = lab.payload("grant.w1");
     lab.patch_resource("base", json!({"spec": {"packages": {"later": logging}}}));
-    let revision =
-        lab.list(REVISIONS).into_iter().find(|it| it["metadata"]["name"] == old["assignments"][0]["revision"]);
+    let revision = lab
+        .list(REVISIONS)
+        .into_iter()
+        .find(|it| it["metadata"]["name"] == old["assignments"][0]["revision"]);
     lab.wait_status("base", "complete");
 
     lab.stop_controller();
-    if let Some(mut revision) = revision.filter(|it| lab.get(&format!("{REVISIONS}/{}", name_of(it))).is_none()) {
+    if let Some(mut revision) =
+        revision.filter(|it| lab.get(&format!("{REVISIONS}/{}", name_of(it))).is_none())
+    {
         revision["metadata"]["resourceVersion"].take();
         lab.create(REVISIONS, &revision);
     }
@@ -88,10 +102,16 @@ fn an_older_grant_is_ignored() {
     lab.set_payload("grant.w1", &old);
     lab.wait("the agent has heard", || version() != before);
     lab.restart_agent("w1");
-    assert_eq!(lab.payload("w1")["resources"]["base"]["packages"]["later"]["state"], "complete");
+    assert_eq!(
+        lab.payload("w1")["resources"]["base"]["packages"]["later"]["state"],
+        "complete"
+    );
 
     lab.start_controller();
-    lab.patch_resource("base", json!({"spec": {"packages": {"last": script("touch /lab/last")}}}));
+    lab.patch_resource(
+        "base",
+        json!({"spec": {"packages": {"last": script("touch /lab/last")}}}),
+    );
     lab.wait_status("base", "complete");
     lab.on("w1", "test -e /lab/last");
     assert_eq!(lab.runs("w1"), 1);

@@ -5,8 +5,12 @@ use super::*;
 /// A package that would be drained for, repaired and quarantined at the first sign of drift.
 fn watchful() -> Value {
     let rule = json!({"name": "broken", "package": "work", "cordon": true});
-    let health = json!({"drift": {"interval": "1s", "action": "Repair"}, "quarantine": {"rules": [rule]}});
-    with(work(&["w1"], draining(with_secret(checked("true", "true")))), health)
+    let health =
+        json!({"drift": {"interval": "1s", "action": "Repair"}, "quarantine": {"rules": [rule]}});
+    with(
+        work(&["w1"], draining(with_secret(checked("true", "true")))),
+        health,
+    )
 }
 
 #[test]
@@ -36,30 +40,49 @@ fn an_outage_fails_no_batch_uses_no_attempt_and_holds_no_other_node_up() {
     let lab = Fleet::new();
     let strategy = json!({"fixed": {"initialBatch": 1, "failureThreshold": 1}});
     let policy = json!({"default": {"budget": {"count": 1}, "strategy": strategy}});
-    lab.apply(with(manifest("careful", policy), json!({"kind": "DeploymentPolicy"})));
+    lab.apply(with(
+        manifest("careful", policy),
+        json!({"kind": "DeploymentPolicy"}),
+    ));
     let mut package = lab.push_package("outage", "1.0.0", &[("apply", COUNT)]);
     package["image"] = json!("outage.test/outage");
     // Nothing listens on port 1.
     let point_at = |host: &str, address: &str| {
         let folder = "/etc/containerd/certs.d/outage.test";
-        let change = format!("mkdir -p {folder}; echo 'server = \"http://{address}\"' > {folder}/hosts.toml");
+        let change = format!(
+            "mkdir -p {folder}; echo 'server = \"http://{address}\"' > {folder}/hosts.toml"
+        );
         change_host(&lab, host, &change, &format!("rm -rf {folder}"));
     };
     point_at("w1", "127.0.0.1:1");
     point_at("w2", layout::REGISTRY);
-    let spec = |hosts| with(work(hosts, draining(package.clone())), json!({"deploymentPolicy": "careful"}));
+    let spec = |hosts| {
+        with(
+            work(hosts, draining(package.clone())),
+            json!({"deploymentPolicy": "careful"}),
+        )
+    };
     let mut history = lab.record_nodes();
     lab.apply_resource("base", spec(&["w1"]));
     wait_reason(&lab, "base", "w1", "RegistryUnreachable", &[]);
     lab.apply_resource("base", spec(&["w1", "w2"]));
     lab.wait_node_status("w2", "base", "complete");
     assert!(!history.of("w1").iter().any(is_down));
-    assert_eq!(lab.payload("w1")["resources"]["base"]["packages"]["work"]["attempts"], Value::Null);
+    assert_eq!(
+        lab.payload("w1")["resources"]["base"]["packages"]["work"]["attempts"],
+        Value::Null
+    );
 
     point_at("w1", layout::REGISTRY);
-    lab.wait_up_to(2 * MINUTE, "w1 goes on by itself", || (lab.runs("w1") == 1).then_some(()));
+    lab.wait_up_to(2 * MINUTE, "w1 goes on by itself", || {
+        (lab.runs("w1") == 1).then_some(())
+    });
     lab.wait_status("base", "complete");
-    assert!(!lab.events("base").concat().contains("has failed"), "{:?}", lab.events("base"));
+    assert!(
+        !lab.events("base").concat().contains("has failed"),
+        "{:?}",
+        lab.events("base")
+    );
 }
 
 #[test]
@@ -68,7 +91,10 @@ fn a_node_that_loses_its_secret_or_its_disk_in_the_queue_is_not_drained() {
     put_secret(&lab, "hunter2");
     let mut spec = work(&["w1"], draining(with_secret(script(COUNT))));
     spec["packages"]["plain"] = draining(script("true"));
-    lab.apply_resource("base", with(spec.clone(), json!({"windows": closed_windows()})));
+    lab.apply_resource(
+        "base",
+        with(spec.clone(), json!({"windows": closed_windows()})),
+    );
     wait_reason(&lab, "base", "w1", "OutsideWindow", &[]);
     let mut history = lab.record_nodes();
     delete_secret(&lab);
@@ -89,7 +115,10 @@ fn a_node_that_loses_its_secret_or_its_disk_in_the_queue_is_not_drained() {
 fn a_step_runs_once_though_its_secret_and_its_agent_go() {
     let lab = Lab::test();
     put_secret(&lab, "hunter2");
-    lab.apply_resource("base", work(&["w1"], with_secret(script(&format!("{COUNT}; {HOLD}")))));
+    lab.apply_resource(
+        "base",
+        work(&["w1"], with_secret(script(&format!("{COUNT}; {HOLD}")))),
+    );
     lab.wait_held("w1");
     delete_secret(&lab);
     lab.restart_agent("w1");
@@ -101,17 +130,22 @@ fn a_step_runs_once_though_its_secret_and_its_agent_go() {
 }
 
 #[test]
-fn a_step_runs_once_though_the_disk_fills_and_its_agent_restarts_and_one_that_the_disk_fails_is_not_blamed() {
+fn a_step_runs_once_though_the_disk_fills_and_its_agent_restarts_and_one_that_the_disk_fails_is_not_blamed()
+ {
     let lab = Lab::test();
     let small = "mkdir -p /small; mount -t tmpfs -o size=16m small /small";
-    HOSTS.iter().for_each(|host| change_host(&lab, host, small, "umount --lazy /small"));
+    HOSTS
+        .iter()
+        .for_each(|host| change_host(&lab, host, small, "umount --lazy /small"));
     lab.set_values(&["copyDirRoot=/small"]);
     let fill = "cat /dev/zero > /small/ballast || true";
-    let config =
-        "touch /lab/second; until [ -e /lab/on ]; do sleep 0.05; done; head -c 100000 /dev/zero > $SKYHOOK_DIR/out";
+    let config = "touch /lab/second; until [ -e /lab/on ]; do sleep 0.05; done; head -c 100000 /dev/zero > $SKYHOOK_DIR/out";
     lab.apply_resource(
         "base",
-        work(&["w1"], scripts(json!({"apply.sh": format!("{COUNT}; {HOLD}"), "config.sh": config}))),
+        work(
+            &["w1"],
+            scripts(json!({"apply.sh": format!("{COUNT}; {HOLD}"), "config.sh": config})),
+        ),
     );
     lab.wait_held("w1");
     lab.on("w1", fill);

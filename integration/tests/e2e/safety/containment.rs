@@ -16,7 +16,10 @@ impl<'a> SavedCrd<'a> {
     }
 
     fn delete(&self) {
-        self.0.kubectl(&format!("delete crd {} --ignore-not-found", name_of(&self.1)));
+        self.0.kubectl(&format!(
+            "delete crd {} --ignore-not-found",
+            name_of(&self.1)
+        ));
     }
 }
 
@@ -24,7 +27,10 @@ impl Drop for SavedCrd<'_> {
     fn drop(&mut self) {
         self.delete();
         self.0.create(CRDS, &self.1);
-        self.0.kubectl(&format!("wait crd {} --for=condition=Established", name_of(&self.1)));
+        self.0.kubectl(&format!(
+            "wait crd {} --for=condition=Established",
+            name_of(&self.1)
+        ));
     }
 }
 
@@ -42,9 +48,14 @@ fn only_a_pod_with_the_operators_rights_stops_the_controller() {
     lookalike["metadata"]["name"] = json!("skyhook-operator");
     lookalike["spec"]["serviceAccountName"] = json!("operator");
     lab.create_pod(&lookalike);
-    assert_says(&wait_plugin_says(&lab, "status", "upstream's operator runs"), &["default/skyhook-operator"]);
+    assert_says(
+        &wait_plugin_says(&lab, "status", "upstream's operator runs"),
+        &["default/skyhook-operator"],
+    );
     lab.delete("/api/v1/namespaces/default/pods/skyhook-operator");
-    lab.wait("the plugin no longer warns", || !lab.plugin("status").contains("Warning"));
+    lab.wait("the plugin no longer warns", || {
+        !lab.plugin("status").contains("Warning")
+    });
 }
 
 #[test]
@@ -57,7 +68,12 @@ fn work_resumes_within_a_minute_when_a_proxy_stops_forwarding() {
     let renewed = || lab.lease("nodewright.leader").unwrap()["spec"]["renewTime"].clone();
     let stalled = renewed();
     lab.apply_resource("next", required(script("true")));
-    lab.wait_up_to(MINUTE, "every gate has opened", || HOSTS.iter().all(|it| !lab.node(it).is_gated()).then_some(()));
+    lab.wait_up_to(MINUTE, "every gate has opened", || {
+        HOSTS
+            .iter()
+            .all(|it| !lab.node(it).is_gated())
+            .then_some(())
+    });
     assert_ne!(renewed(), stalled);
     lab.set_values(&[]);
 }
@@ -70,9 +86,13 @@ fn the_agents_probe_fails_while_its_loop_is_stuck() {
     mount_hung_disk(&lab, "w1", "/var/lib/skyhook/.nodewright");
     lab.annotate("w1", &format!("{GATE}/rerun"), r#"{"base": {"id": "1"}}"#);
     let probe = || lab.on("w1", "curl -s http://127.0.0.1:9741/healthz");
-    lab.wait_up_to(MINUTE, "the probe fails", || probe().contains("stuck").then_some(()));
+    lab.wait_up_to(MINUTE, "the probe fails", || {
+        probe().contains("stuck").then_some(())
+    });
     undo(&lab, "w1");
-    lab.wait("the package has run again", || lab.runs("w1") == 2 && probe() == "ok");
+    lab.wait("the package has run again", || {
+        lab.runs("w1") == 2 && probe() == "ok"
+    });
 }
 
 #[test]
@@ -83,7 +103,10 @@ fn without_one_kinds_crd_the_other_works_and_the_first_does_once_it_is_back() {
     lab.apply_resource("one", on_nodes(&["w1"], required(script("true"))));
     lab.wait_released("w1");
     drop(crd);
-    lab.create(SKYHOOKS, &skyhook("two", on_nodes(&["w2"], required(script("true")))));
+    lab.create(
+        SKYHOOKS,
+        &skyhook("two", on_nodes(&["w2"], required(script("true")))),
+    );
     lab.wait_released("w2");
 
     let crd = SavedCrd::of(&lab, SKYHOOK_CRD);
@@ -102,23 +125,47 @@ fn an_unreadable_object_stops_only_itself() {
     let patch = json!([{"op": "replace", "path": "/spec/versions/0/schema/openAPIV3Schema/properties/spec", "value": anything}]);
     lab.kubectl(&format!("patch crd {SKYHOOK_CRD} --type=json -p '{patch}'"));
     let packages = json!({"a": {"version": "1", "stageTimeout": "for ever"}});
-    lab.wait("the CRD takes anything", || lab.try_apply(skyhook("a-optional", json!({"packages": packages}))).is_ok());
-    lab.apply(skyhook("b-required", on_nodes(&["w2"], json!({"runtimeRequired": true, "packages": packages}))));
+    lab.wait("the CRD takes anything", || {
+        lab.try_apply(skyhook("a-optional", json!({"packages": packages})))
+            .is_ok()
+    });
+    lab.apply(skyhook(
+        "b-required",
+        on_nodes(
+            &["w2"],
+            json!({"runtimeRequired": true, "packages": packages}),
+        ),
+    ));
     // The API server takes these times, and our libraries do not.
     let metadata = json!({"name": "odd", "labels": {"lab": "true"}});
-    lab.create(LEASES, &json!({"metadata": metadata, "spec": {"renewTime": "9999-12-31T23:59:59.000000Z"}}));
+    lab.create(
+        LEASES,
+        &json!({"metadata": metadata, "spec": {"renewTime": "9999-12-31T23:59:59.000000Z"}}),
+    );
     lab.create_bare_node("odd", &[]);
-    let condition = json!({"type": "Odd", "status": "True", "lastTransitionTime": "9999-12-31T23:59:59Z"});
-    lab.patch("/api/v1/nodes/odd/status", json!({"status": {"conditions": [condition]}}));
+    let condition =
+        json!({"type": "Odd", "status": "True", "lastTransitionTime": "9999-12-31T23:59:59Z"});
+    lab.patch(
+        "/api/v1/nodes/odd/status",
+        json!({"status": {"conditions": [condition]}}),
+    );
 
     lab.restart_controller();
     lab.apply_resource("good", on_nodes(&HOSTS, required(script(COUNT))));
     lab.wait_released("w1");
     lab.wait_status("good", "complete");
-    assert!(lab.node("w2").is_gated(), "a required resource that cannot be read is not complete");
-    assert_says(&lab.plugin("status"), &["good  complete", "SpecUnreadable", "spec.packages"]);
+    assert!(
+        lab.node("w2").is_gated(),
+        "a required resource that cannot be read is not complete"
+    );
+    assert_says(
+        &lab.plugin("status"),
+        &["good  complete", "SpecUnreadable", "spec.packages"],
+    );
     lab.wait("its status says why", || {
-        lab.get(&format!("{SKYHOOKS}/a-optional")).unwrap()["status"].to_string().contains("SpecUnreadable")
+        lab.get(&format!("{SKYHOOKS}/a-optional")).unwrap()["status"]
+            .to_string()
+            .contains("SpecUnreadable")
     });
     lab.remove_bare_nodes();
 }

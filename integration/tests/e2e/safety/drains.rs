@@ -3,7 +3,8 @@
 use super::*;
 
 fn is_untouched(lab: &Lab, pod: &str) -> bool {
-    lab.find_pod(pod).is_some_and(|pod| pod["metadata"]["deletionTimestamp"].is_null())
+    lab.find_pod(pod)
+        .is_some_and(|pod| pod["metadata"]["deletionTimestamp"].is_null())
 }
 
 #[test]
@@ -11,7 +12,10 @@ fn a_live_pool_with_nothing_to_evict_keeps_its_budget_when_we_gate_it() {
     let lab = Fleet::new();
     let mut history = lab.record_nodes();
     let fields = json!({"autoTaintNewNodes": true, "interruptionBudget": {"count": 1}});
-    lab.apply_resource("base", with(required(draining(script("sleep 0.5"))), fields));
+    lab.apply_resource(
+        "base",
+        with(required(draining(script("sleep 0.5"))), fields),
+    );
     lab.wait_status("base", "complete");
     let versions = history.all();
     assert!(versions.iter().any(NodeFacts::is_gated));
@@ -32,7 +36,9 @@ fn a_half_changed_host_stays_out_when_it_is_ignored_disabled_or_deselected_until
     lab.kubectl("nodewright node unignore w1");
     lab.wait_node_status("w1", "base", "disabled");
     lab.apply_resource("base", broken(&["w2"]));
-    lab.wait_node("w1", "is deselected", |node| node.status_of("base").is_none());
+    lab.wait_node("w1", "is deselected", |node| {
+        node.status_of("base").is_none()
+    });
     assert_says(&lab.plugin("why w1"), &["half-changed", "node release w1"]);
     assert!(history.of("w1").iter().all(NodeFacts::is_cordoned));
 
@@ -47,10 +53,17 @@ fn a_half_changed_host_stays_out_when_it_is_ignored_disabled_or_deselected_until
 #[test]
 fn a_node_whose_agent_has_died_since_it_asked_is_not_drained_and_gives_its_slot_up() {
     let lab = Fleet::new();
-    let protected = annotated(bound("protected", "w2"), "nodewright.nvidia.com/do-not-disrupt", "true");
+    let protected = annotated(
+        bound("protected", "w2"),
+        "nodewright.nvidia.com/do-not-disrupt",
+        "true",
+    );
     lab.run_pods(&[bound("queued", "w1"), bound("isolated", "w2"), protected]);
     let spec = |host| work(&[host], draining(script(COUNT)));
-    lab.apply_resource("one", with(spec("w1"), json!({"windows": closed_windows()})));
+    lab.apply_resource(
+        "one",
+        with(spec("w1"), json!({"windows": closed_windows()})),
+    );
     lab.apply_resource("two", spec("w2"));
     wait_reason(&lab, "one", "w1", "OutsideWindow", &[]);
     lab.wait_node("w2", "is isolated", is_down);
@@ -61,8 +74,12 @@ fn a_node_whose_agent_has_died_since_it_asked_is_not_drained_and_gives_its_slot_
     lab.delete("/api/v1/namespaces/default/pods/protected");
     lab.wait_up_to(2 * MINUTE, "both have given up their slots", || {
         assert!(is_untouched(&lab, "queued") && is_untouched(&lab, "isolated"));
-        let is_silent = |name| lab.resource(name)["status"]["nodeDetails"][0]["reason"] == "AgentSilent";
-        (is_silent("one") && is_silent("two") && lab.payload("nodewright.slots")["slots"] == json!({})).then_some(())
+        let is_silent =
+            |name| lab.resource(name)["status"]["nodeDetails"][0]["reason"] == "AgentSilent";
+        (is_silent("one")
+            && is_silent("two")
+            && lab.payload("nodewright.slots")["slots"] == json!({}))
+        .then_some(())
     });
     assert!(!history.of("w1").iter().any(is_down) && !is_down(&lab.node("w2")));
 

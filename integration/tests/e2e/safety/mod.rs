@@ -14,7 +14,9 @@ use std::time::Duration;
 
 use nodewright_integration::*;
 
-use crate::disruption::{Fleet, annotated, bound, is_down, most_down, refuse_unless, wait_reason, work};
+use crate::disruption::{
+    Fleet, annotated, bound, is_down, most_down, refuse_unless, wait_reason, work,
+};
 use crate::health::{checked, closed_windows, wait_checks, wait_condition, wait_no_condition};
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -33,7 +35,10 @@ fn delete_secret(lab: &Lab) {
 
 /// The package, with that Secret as `$TOKEN`.
 fn with_secret(package: Value) -> Value {
-    with(package, json!({"env": [{"name": "TOKEN", "valueFrom": {"secretKeyRef": {"name": "token", "key": "value"}}}]}))
+    with(
+        package,
+        json!({"env": [{"name": "TOKEN", "valueFrom": {"secretKeyRef": {"name": "token", "key": "value"}}}]}),
+    )
 }
 
 fn scripts(config_map: Value) -> Value {
@@ -72,17 +77,25 @@ fn make_read_only(lab: &Lab, host: &str) {
 
 /// Mounts a file system that never answers, as a failed disk does.
 fn mount_hung_disk(lab: &Lab, host: &str, path: &str) {
-    let mount = format!("mount -i -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0 /dev/hung {path}");
+    let mount =
+        format!("mount -i -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0 /dev/hung {path}");
     let change = format!(
         "[ -e /dev/fuse ] || mknod /dev/fuse c 10 229; mkdir -p {path}; exec 3<>/dev/fuse; {mount}
          sleep infinity >/dev/null 2>&1 & echo $! > /lab/disk"
     );
-    change_host(lab, host, &change, &format!("kill $(cat /lab/disk); umount --lazy --no-canonicalize {path}"));
+    change_host(
+        lab,
+        host,
+        &change,
+        &format!("kill $(cat /lab/disk); umount --lazy --no-canonicalize {path}"),
+    );
 }
 
 #[track_caller]
 fn assert_says(text: &str, words: &[&str]) {
-    words.iter().for_each(|word| assert!(text.contains(word), "no {word:?} in:\n{text}"));
+    words
+        .iter()
+        .for_each(|word| assert!(text.contains(word), "no {word:?} in:\n{text}"));
 }
 
 #[track_caller]
@@ -93,7 +106,15 @@ fn wait_plugin_says(lab: &Lab, arguments: &str, words: &str) -> String {
 }
 
 fn signal_controller(lab: &Lab, signal: &str) {
-    let host = lab.controller_pods()[0]["spec"]["nodeName"].as_str().unwrap().to_owned();
+    let host = lab.controller_pods()[0]["spec"]["nodeName"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     let pid = Process::controller_on(&host).unwrap().pid_on_host();
-    change_host(lab, &host, &format!("kill -{signal} {pid}"), &format!("kill -CONT {pid} || true"));
+    change_host(
+        lab,
+        &host,
+        &format!("kill -{signal} {pid}"),
+        &format!("kill -CONT {pid} || true"),
+    );
 }

@@ -5,7 +5,9 @@ use super::*;
 /// All that the cluster has of us, but for Secrets and what is sealed.
 fn public(lab: &Lab) -> String {
     let objects = lab.kubectl("get nodewrights,nodes,events,leases -A -o json");
-    objects + &lab.kubectl("logs -n nodewright -l app.kubernetes.io/name=nodewright --tail=200") + &lab.plugin("why w1")
+    objects
+        + &lab.kubectl("logs -n nodewright -l app.kubernetes.io/name=nodewright --tail=200")
+        + &lab.plugin("why w1")
 }
 
 #[test]
@@ -22,23 +24,41 @@ fn no_output_of_a_package_with_secrets_leaves_the_host_but_through_its_logs() {
     put_secret(&lab, "second'halfsecret");
     wait_condition(&lab, "base", "Drifted", "apply_check.sh exited 1");
     assert!(!public(&lab).contains("halfsecret"));
-    assert_says(&lab.plugin("package logs work --node w1"), &["diff /lab/token"]);
+    assert_says(
+        &lab.plugin("package logs work --node w1"),
+        &["diff /lab/token"],
+    );
 
     // The file still has it when the package no longer does.
     let mut plain = package;
     plain["configMap"]["config.sh"] = json!("cat /lab/token; exit 4");
     lab.apply_resource("base", spec(plain));
-    wait_reason(&lab, "base", "w1", "StepFailed", &["exited 4", "package logs"]);
+    wait_reason(
+        &lab,
+        "base",
+        "w1",
+        "StepFailed",
+        &["exited 4", "package logs"],
+    );
     assert!(!public(&lab).contains("halfsecret"));
 }
 
 #[test]
 fn a_packages_files_are_out_of_reach_of_the_hosts_other_users() {
     let lab = Lab::test();
-    let package = lab.push_package("private", "1.0.0", &[("apply", "echo $SKYHOOK_DIR > /lab/folder")]);
+    let package = lab.push_package(
+        "private",
+        "1.0.0",
+        &[("apply", "echo $SKYHOOK_DIR > /lab/folder")],
+    );
     lab.apply_resource("base", work(&["w1"], package));
     lab.wait_status("base", "complete");
-    let read = |user| lab.try_on("w1", &format!("setpriv --reuid={user} cat $(cat /lab/folder)/config.json"));
+    let read = |user| {
+        lab.try_on(
+            "w1",
+            &format!("setpriv --reuid={user} cat $(cat /lab/folder)/config.json"),
+        )
+    };
     assert!(read("root").is_ok());
     assert_says(&read("nobody").unwrap_err(), &["Permission denied"]);
 }
