@@ -9,7 +9,7 @@ use kube::ResourceExt;
 use nodewright_api::{
     id::{NodeUid, RevisionId},
     node::NodeView,
-    protocol::{Assignment, Failure, FailureReason, Grant, KeyPair, Progress, Report, Unreadable},
+    protocol::{Activity, Assignment, Failure, FailureReason, Grant, KeyPair, Report, Unreadable},
     status::State,
     time::{self, Timestamp},
 };
@@ -294,9 +294,9 @@ fn stop_asking(report: &mut Report, unsaved: &Failure) {
     for resource in report
         .resources
         .values_mut()
-        .filter(|it| matches!(it.progress, Progress::Asking(_)))
+        .filter(|it| matches!(it.activity, Activity::Asking(_)))
     {
-        resource.progress = Progress::Stalled;
+        resource.activity = Activity::Stalled;
         for package in resource
             .packages
             .values_mut()

@@ -14,7 +14,7 @@ use nodewright_api::{
     id::RevisionId,
     keys,
     protocol::{
-        self, Failure, FailureReason, Grant, Progress, RENEW_IDLE, RENEW_WORKING, Report, Revision,
+        self, Activity, Failure, FailureReason, Grant, RENEW_IDLE, RENEW_WORKING, Report, Revision,
         Unreadable,
     },
     time::Timestamp,
@@ -172,7 +172,7 @@ impl Link {
 /// Whether the controller may be waiting for something in `next`.
 fn is_urgent(sent: &Report, next: &Report) -> bool {
     let is_outcome =
-        |progress: Progress| !matches!(progress, Progress::Working | Progress::Pending);
+        |activity: Activity| !matches!(activity, Activity::Working | Activity::Pending);
     // While the work goes on, a used permit is news that comes soon enough with its outcome.
     sent.node_uid != next.node_uid
         || next.newer_grant.is_some()
@@ -181,7 +181,7 @@ fn is_urgent(sent: &Report, next: &Report) -> bool {
         || next
             .resources
             .iter()
-            .any(|(name, it)| is_outcome(it.progress) && sent.resources.get(name) != Some(it))
+            .any(|(name, it)| is_outcome(it.activity) && sent.resources.get(name) != Some(it))
 }
 
 /// When to ask for the watch again. A fleet loses the API server all at once, and its handshakes can keep that from

@@ -31,8 +31,7 @@ pub struct Wanted {
 
 /// The Node as it should be.
 pub fn apply(node: &NodeView, wanted: Wanted) -> NodeView {
-    let blank = Ledger::default();
-    let old = node.ledger().unwrap_or(&blank);
+    let old = node.ledger().unwrap_or(Ledger::BLANK);
     let mut ledger = wanted.ledger;
     let mut next = node.clone();
 
@@ -83,7 +82,7 @@ pub fn apply(node: &NodeView, wanted: Wanted) -> NodeView {
         next.finalizers.push(keys::FINALIZER.into());
     }
     // A Node that we have no business with stays untouched, and so stays new.
-    if node.ledger.is_some() || ledger != blank || next.states != node.states {
+    if node.ledger.is_some() || ledger != *Ledger::BLANK || next.states != node.states {
         next.ledger = Some(Ok(ledger));
     }
     next

@@ -1,6 +1,6 @@
 //! The labels, annotations and other well-known names in the API.
 
-use crate::{node::Lookup, text};
+use crate::{labels::Lookup, text};
 
 pub const PREFIX: &str = "nodewright.nvidia.com";
 pub const LEGACY_PREFIX: &str = "skyhook.nvidia.com";
@@ -21,6 +21,8 @@ pub const RESOURCE_UID: &str = "nodewright.nvidia.com/resource-uid";
 pub const STANDING_BY: &str = "nodewright.nvidia.com/standing-by";
 
 pub const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
+/// Karpenter copies a node's start-up taints onto it again when it removes this one.
+pub const UNREGISTERED: &str = "karpenter.sh/unregistered";
 pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 pub const KARPENTER_DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 

@@ -40,8 +40,8 @@ pub struct Ledger {
     pub permits: u64,
     #[serde(skip_serializing_if = "is_default")]
     pub cycle: Option<Cycle>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub setback: Option<Setback>,
+    #[serde(rename = "setback", skip_serializing_if = "is_default")]
+    pub backoff: Option<Backoff>,
     /// For each unfinished revision, in how many boots a reboot was permitted, and the last of them. The count is
     /// here because a host may lose its own at every boot.
     #[serde(skip_serializing_if = "is_default")]
@@ -54,6 +54,35 @@ pub struct Ledger {
     /// By `resource/rule`.
     #[serde(skip_serializing_if = "is_default")]
     pub faults: BTreeMap<String, Fault>,
+}
+
+impl Ledger {
+    /// The ledger of a Node that has none.
+    pub const BLANK: &Self = &Self {
+        claims: BTreeMap::new(),
+        foreign: BTreeSet::new(),
+        released: None,
+        cordoned: BTreeSet::new(),
+        inherited: BTreeSet::new(),
+        closed: 0,
+        permits: 0,
+        cycle: None,
+        backoff: None,
+        reboots: BTreeMap::new(),
+        soak: None,
+        failed_soaks: BTreeMap::new(),
+        faults: BTreeMap::new(),
+    };
+
+    /// Whether any claim has this mark, even if someone else put it there first.
+    pub fn claims_mark(&self, mark: &Mark) -> bool {
+        self.claims.values().any(|marks| marks.contains(mark))
+    }
+
+    /// Whether we claim the cordon, and it was not someone else's when we last wrote.
+    pub fn owns_cordon(&self) -> bool {
+        self.claims_mark(&Mark::Cordon) && !self.foreign.contains(&Mark::Cordon)
+    }
 }
 
 /// A reason for marks.
@@ -158,8 +187,8 @@ pub enum Phase {
 
 /// A disruption that was rolled back, and when the node may queue again.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Setback {
-    pub cause: SetbackCause,
+pub struct Backoff {
+    pub cause: RollbackCause,
     pub until: Timestamp,
     /// How many in a row.
     pub count: u32,
@@ -167,7 +196,7 @@ pub struct Setback {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum SetbackCause {
+pub enum RollbackCause {
     Overruled,
     /// With what blocked the drain.
     DrainTimedOut(String),

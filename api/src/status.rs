@@ -20,8 +20,11 @@ use serde::{Deserialize, Serialize};
     Serialize,
     Deserialize,
     JsonSchema,
+    strum::IntoStaticStr,
+    strum::VariantArray,
 )]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum State {
     Complete,
     Disabled,
@@ -35,28 +38,15 @@ pub enum State {
 }
 
 impl State {
-    pub const ALL: [Self; 8] = [
-        Self::Erroring,
-        Self::InProgress,
-        Self::Blocked,
-        Self::Unknown,
-        Self::Waiting,
-        Self::Paused,
-        Self::Disabled,
-        Self::Complete,
-    ];
+    pub fn worst_first() -> impl Iterator<Item = Self> {
+        <Self as strum::VariantArray>::VARIANTS
+            .iter()
+            .rev()
+            .copied()
+    }
 
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Complete => "complete",
-            Self::Disabled => "disabled",
-            Self::Paused => "paused",
-            Self::Waiting => "waiting",
-            Self::Unknown => "unknown",
-            Self::Blocked => "blocked",
-            Self::InProgress => "in_progress",
-            Self::Erroring => "erroring",
-        }
+        self.into()
     }
 
     /// The reason of the `Ready` condition.

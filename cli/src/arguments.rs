@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 use nodewright_api::protocol::Stage;
 
-use crate::{connection, page::Format, selection::Pattern};
+use crate::{connection, page::Format, pattern::Pattern};
 
 /// See and steer what NodeWright does to a cluster's hosts.
 #[derive(Parser)]

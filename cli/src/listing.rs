@@ -69,10 +69,11 @@ impl PackageRow {
 
     /// The packages that the node's report has.
     pub fn installed(member: &Member, resource: &Resource) -> Vec<Self> {
-        let said = member
-            .said()
+        let reported = member
+            .reported()
             .and_then(|report| report.resource(&resource.name, &resource.uid));
-        said.iter()
+        reported
+            .iter()
             .flat_map(|it| &it.packages)
             .map(|(key, it)| Self::new(member, resource, key, it))
             .collect()
@@ -80,16 +81,18 @@ impl PackageRow {
 
     /// With those that it has not heard of yet.
     pub fn all(cluster: &Cluster, member: &Member, resource: &Resource) -> Vec<Self> {
-        let said = member
-            .said()
+        let reported = member
+            .reported()
             .and_then(|report| report.resource(&resource.name, &resource.uid));
         let mut rows = Self::installed(member, resource);
         for (key, spec) in &cluster.definitions.object(resource).spec.packages {
-            if !spec.wants_uninstall() && said.is_none_or(|said| !said.packages.contains_key(key)) {
+            if !spec.wants_uninstall()
+                && reported.is_none_or(|reported| !reported.packages.contains_key(key))
+            {
                 // A report that is too large leaves out what has not failed.
-                let target =
-                    said.filter(|said| Some(&said.goal.revision) == resource.target.as_ref());
-                let done = target.is_some_and(|said| said.state() == State::Complete);
+                let target = reported
+                    .filter(|reported| Some(&reported.goal.revision) == resource.target.as_ref());
+                let done = target.is_some_and(|reported| reported.state() == State::Complete);
                 let state = if done {
                     State::Complete
                 } else {
@@ -117,16 +120,16 @@ pub async fn nodes(connection: &Connection, selection: &Selection, format: Forma
     let (resources, mut rows) = (selection.resources(&cluster.definitions, None)?, Vec::new());
     for member in selection.members(&cluster, Some(&resources))? {
         rows.extend(resources.iter().filter_map(|resource| {
-            let verdict = assessment.verdict(member, resource)?;
+            let found = assessment.status(member, resource)?;
             let (node, since) = (
                 member.node.name.clone(),
-                cluster.since(member, resource, verdict),
+                cluster.since(member, resource, &found.reason),
             );
-            let (reason, message) = (verdict.reason.clone(), verdict.message.clone());
+            let (reason, message) = (found.reason.name().to_owned(), found.message());
             Some(NodeRow {
                 node,
                 resource: resource.name.clone(),
-                status: verdict.state,
+                status: found.state(),
                 reason,
                 since,
                 message,

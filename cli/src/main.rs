@@ -1,4 +1,4 @@
-//! `kubectl nodewright`. It reads Nodes, Leases and resources, and gets its verdicts from the controller's and the
+//! `kubectl nodewright`. It reads Nodes, Leases and resources, and gets its answers from the controller's and the
 //! agent's own decisions. It changes things only by the annotations and labels that a person could set.
 
 mod arguments;
@@ -9,6 +9,7 @@ mod connection;
 mod listing;
 mod package;
 mod page;
+mod pattern;
 mod plan;
 mod selection;
 mod status;

@@ -103,8 +103,7 @@ impl Page {
         for row in &rows {
             let mut line = " ".repeat(indent);
             for (cell, width) in row.iter().zip(&widths) {
-                let style = State::ALL
-                    .into_iter()
+                let style = State::worst_first()
                     .find(|state| state.as_str() == cell)
                     .map_or(PLAIN, colour);
                 line += &format!(

@@ -2,32 +2,11 @@
 
 use anyhow::{Result, bail, ensure};
 use nodewright_controller::catalog::Resource;
-use regex::Regex;
 
 use crate::{
     arguments::{Nodes, Selection},
     cluster::{Cluster, Definitions, Member},
 };
-
-/// A regular expression for a whole name, so that `w1` is not also `w10`.
-#[derive(Clone)]
-pub struct Pattern {
-    text: String,
-    whole: Regex,
-}
-
-impl std::str::FromStr for Pattern {
-    type Err = regex::Error;
-
-    fn from_str(text: &str) -> Result<Self, regex::Error> {
-        // On its own first, so that a complaint quotes the user's text and `a)|(b` cannot undo the anchors.
-        Regex::new(text)?;
-        Ok(Self {
-            text: text.into(),
-            whole: Regex::new(&format!("^(?:{text})$"))?,
-        })
-    }
-}
 
 impl Nodes {
     /// For changes, which never fall on every node by omission.

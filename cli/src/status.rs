@@ -42,7 +42,7 @@ const COVERED: [&str; 5] = [
 
 #[derive(Serialize, PartialEq)]
 struct Overview {
-    resources: Vec<Progress>,
+    resources: Vec<ResourceSummary>,
     /// Gated nodes that nothing will release, by the reason.
     stranded: BTreeMap<String, Vec<String>>,
     warning: Option<String>,
@@ -51,7 +51,7 @@ struct Overview {
 
 #[derive(Serialize, PartialEq)]
 #[serde(rename_all = "camelCase")]
-struct Progress {
+struct ResourceSummary {
     name: String,
     status: State,
     nodes: BTreeMap<State, usize>,
@@ -174,7 +174,7 @@ impl Overview {
             .filter(|it| name.is_none_or(|name| name == it.name));
         let overview = Self {
             resources: chosen
-                .map(|resource| Progress::of(cluster, &assessment, resource))
+                .map(|resource| ResourceSummary::of(cluster, &assessment, resource))
                 .collect(),
             stranded: if name.is_none() {
                 std::mem::take(&mut assessment.stranded)
@@ -188,7 +188,7 @@ impl Overview {
     }
 
     fn exit(&self) -> Exit {
-        let needs_a_person = |it: &Progress| {
+        let needs_a_person = |it: &ResourceSummary| {
             ["HalfChanged", "RequestInvalid"]
                 .iter()
                 .any(|kind| it.conditions.contains_key(*kind))
@@ -271,26 +271,26 @@ impl Overview {
     }
 }
 
-impl Progress {
+impl ResourceSummary {
     fn of(cluster: &Cluster, assessment: &Assessment, resource: &Resource) -> Self {
         let (object, rollout) = (
             cluster.definitions.object(resource),
             cluster.slots.rollouts.get(&resource.uid),
         );
-        let status = status::of(object, resource, &assessment.tally, rollout, cluster.now);
+        let status = status::of(object, resource, &assessment.index, rollout, cluster.now);
         let (mut nodes, mut causes) = (BTreeMap::new(), BTreeMap::new());
         for member in &cluster.members {
-            let Some(verdict) = assessment.verdict(member, resource) else {
+            let Some(found) = assessment.status(member, resource) else {
                 continue;
             };
-            *nodes.entry(verdict.state).or_default() += 1;
-            if verdict.state != State::Complete {
+            *nodes.entry(found.state()).or_default() += 1;
+            if found.state() != State::Complete {
                 let cause = causes
-                    .entry((verdict.state, &verdict.reason))
+                    .entry((found.state(), found.reason.name()))
                     .or_insert_with(|| {
-                        let (reason, message) = (verdict.reason.clone(), verdict.message.clone());
+                        let (reason, message) = (found.reason.name().to_owned(), found.message());
                         Cause {
-                            status: verdict.state,
+                            status: found.state(),
                             reason,
                             message,
                             since: None,
@@ -300,7 +300,7 @@ impl Progress {
                 cause.since = cause
                     .since
                     .into_iter()
-                    .chain(cluster.since(member, resource, verdict))
+                    .chain(cluster.since(member, resource, &found.reason))
                     .min();
                 cause.nodes.push(member.node.name.clone());
             }
@@ -455,7 +455,7 @@ pub fn conditions(all: &[Condition]) -> impl Iterator<Item = (String, String)> {
 fn bar(nodes: &BTreeMap<State, usize>) -> Vec<(State, String)> {
     let order = [State::Complete]
         .into_iter()
-        .chain(State::ALL.into_iter().filter(|it| *it != State::Complete));
+        .chain(State::worst_first().filter(|it| *it != State::Complete));
     let (total, spare) = (nodes.values().sum::<usize>(), BAR_WIDTH - nodes.len());
     let mut passed = 0;
     let piece = |state: State| {

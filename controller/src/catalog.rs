@@ -19,7 +19,8 @@ use nodewright_api::{
     time::{self, Timestamp},
 };
 
-use crate::status::SHADOWED;
+/// The condition of a Skyhook whose place a NodeWright has taken.
+pub const SHADOWED: &str = "Shadowed";
 
 pub type Objects = BTreeMap<(Group, String), Arc<NodeWright>>;
 pub type Policies = BTreeMap<(Group, String), DeploymentPolicy>;
@@ -279,6 +280,13 @@ impl Resource {
                 || !node.states.contains_key(&keys::status_label(&self.name))
         };
         node.is_selectable() && self.spec.node_selectors.matches_on(node, counts)
+    }
+
+    /// Whether the revision is stored, and has no packages.
+    pub fn is_empty_at(&self, revision: &RevisionId) -> bool {
+        self.revisions
+            .get(revision)
+            .is_some_and(|it| it.versions.is_empty())
     }
 
     pub fn is_unreadable(&self) -> bool {

@@ -5,12 +5,15 @@
 
 pub mod admission;
 pub mod catalog;
+pub mod compartment;
 pub mod decide;
+pub mod event;
+pub mod fleet_index;
 pub mod metrics;
 pub mod milestones;
+pub mod node_status;
 pub mod pod;
+pub mod request;
 pub mod run;
 pub mod settings;
-pub mod standing;
 pub mod status;
-pub mod tally;

@@ -2,7 +2,7 @@
 
 use nodewright_api::{protocol::Rollout, status::Status};
 
-use crate::decide::Event;
+use crate::event::Event;
 
 /// The conditions that need a person. Drift and quarantine have their Events on the node.
 const ALARMING: [&str; 9] = [

@@ -3,6 +3,7 @@
 use clap::ArgAction;
 use nodewright_api::{
     keys,
+    node::NodeView,
     spec::{Effect, Taint},
     time::GoDuration,
 };
@@ -49,6 +50,11 @@ impl Settings {
             self.runtime_required_taint.clone(),
             Taint::new(keys::LEGACY_PREFIX, "runtime-required", Effect::NoSchedule),
         ]
+    }
+
+    pub fn is_gated(&self, node: &NodeView) -> bool {
+        let gates = self.gates();
+        node.taints().any(|taint| gates.contains(taint))
     }
 }
 

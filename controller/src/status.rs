@@ -1,10 +1,11 @@
-//! A resource's status, from the tally. Its size does not grow with the fleet, and the same facts give the same status.
+//! A resource's status, from the index. Its size does not grow with the fleet, and the same facts give the same status.
 
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use nodewright_api::{
     crd::NodeWright,
+    id::NodeUid,
     protocol::{Invalid, Rollout},
     spec::{Pace, opening},
     status::{CompartmentStatus, NodeDetail, State, Status},
@@ -13,13 +14,15 @@ use nodewright_api::{
 };
 
 use crate::{
-    catalog::{Problem, Resource},
-    standing::Flag,
-    tally::{Sums, Tally},
+    catalog::{Problem, Resource, SHADOWED},
+    compartment::Stop,
+    fleet_index::{FleetIndex, ResourceIndex},
+    node_status::ConditionType,
 };
 
-pub const SHADOWED: &str = "Shadowed";
 pub const NOT_STORED: &str = "RevisionNotStored";
+/// The reason of the condition `Blocked`, while a compartment admits no node.
+pub const STOPPED: &str = "RolloutStopped";
 const NODES_LISTED: usize = 100;
 const NODES_DETAILED: usize = 20;
 const MESSAGE_BYTES: usize = 4096;
@@ -56,10 +59,91 @@ impl Conditions<'_> {
     fn raise(&mut self, kind: &str, message: &str) {
         self.set(kind, true, kind, message);
     }
+
+    fn of_spec(&mut self, resource: &Resource) {
+        match &resource.problem {
+            Some(Problem::Invalid(why)) => {
+                let kind = if matches!(why, Invalid::Typo(..)) {
+                    "PackageInvalid"
+                } else {
+                    "DependencyGraphInvalid"
+                };
+                self.raise(
+                    kind,
+                    &format!("{why} (the last valid packages stay in force)"),
+                )
+            }
+            Some(Problem::Unreadable(why)) => self.raise("SpecUnreadable", why),
+            Some(Problem::NotStored(why)) => self.raise(NOT_STORED, why),
+            None => {}
+        }
+        if resource.lacks_policy()
+            && let Some(name) = resource.spec.policy_name()
+        {
+            let group = resource.group.name();
+            self.raise(
+                "DeploymentPolicyNotFound",
+                &format!("DeploymentPolicy {name} does not exist in {group}, or cannot be read"),
+            );
+        }
+    }
+
+    fn of_blocked(&mut self, resource: &Resource, fleet: &FleetIndex, stopped: &[String]) {
+        let blocked = fleet.resource(&resource.uid).states.get(&State::Blocked);
+        let mut reason = (!stopped.is_empty()).then_some(STOPPED);
+        let mut lines = stopped.to_vec();
+        for (name, uid) in blocked.into_iter().flatten().take(10) {
+            if let Some(status) = fleet.status(uid, &resource.uid) {
+                reason.get_or_insert(status.reason.name());
+                lines.push(format!("{name}: {}", status.message()));
+            }
+        }
+        if let Some(reason) = reason {
+            self.set("Blocked", true, reason, &lines.join("; "));
+        }
+    }
+
+    fn of_nodes(&mut self, resource: &Resource, index: &ResourceIndex) {
+        // A type appears once, and the resource's own mistakes come first.
+        let has_mistakes = !resource.mistakes.is_empty();
+        if has_mistakes {
+            self.raise("RequestInvalid", &resource.mistakes.join("; "));
+        }
+        for (kind, nodes) in &index.conditions {
+            if has_mistakes && *kind == ConditionType::RequestInvalid {
+                continue;
+            }
+            let lines = nodes.iter().map(|(name, text)| {
+                if text.is_empty() {
+                    name.clone()
+                } else {
+                    format!("{name} ({text})")
+                }
+            });
+            self.raise(&kind.to_string(), &text::list(lines, nodes.len()));
+        }
+    }
+
+    fn of_deletion(&mut self, resource: &Resource, details: &[NodeDetail]) {
+        let is_stuck =
+            |detail: &&NodeDetail| !matches!(detail.status, State::InProgress | State::Waiting);
+        if resource.deleting
+            && let Some(NodeDetail { node, message, .. }) = details.iter().find(is_stuck)
+        {
+            let way_out = format!(
+                "edit the resource to mend that, or give up with `kubectl nodewright abandon {}`",
+                resource.name
+            );
+            self.raise(
+                "DeletionBlocked",
+                &format!("packages are still to be uninstalled; {way_out}. {node}: {message}"),
+            );
+        }
+    }
 }
 
 /// How far a resource has come. Status and metrics both tell it.
-pub struct Progress {
+pub struct Overview {
     pub state: State,
     /// Without a policy there is one, which has the resource's own budget.
     pub compartments: BTreeMap<String, (Pace, CompartmentStatus)>,
@@ -67,35 +151,41 @@ pub struct Progress {
     stopped: Vec<String>,
 }
 
-impl Progress {
-    pub fn of(resource: &Resource, sums: &Sums, rollout: Option<&Rollout>) -> Self {
+impl Overview {
+    pub fn of(resource: &Resource, index: &ResourceIndex, rollout: Option<&Rollout>) -> Self {
         let mut compartments = BTreeMap::new();
         let mut stopped = Vec::new();
-        for (name, part) in sums.parts(resource).by_name {
-            let batch_state = rollout
-                .and_then(|rollout| rollout.batches.get(&name))
-                .map(|batch| batch.state.clone());
-            if part.complete < part.nodes
-                && batch_state.as_ref().is_some_and(|state| state.should_stop)
+        for (name, compartment) in index.compartments(resource).by_name {
+            let batch = rollout.and_then(|rollout| rollout.batches.get(&name));
+            match compartment
+                .stop(batch)
+                .filter(|_| compartment.complete < compartment.nodes)
             {
-                stopped.push(format!(
+                Some(Stop::FailedBatches) => stopped.push(format!(
                     "compartment {name} has stopped after failed batches"
-                ));
-            } else if part.complete < part.nodes && part.ceiling() == 0 {
-                stopped.push(format!("the budget of compartment {name} admits no node"));
+                )),
+                Some(Stop::ZeroBudget) => {
+                    stopped.push(format!("the budget of compartment {name} admits no node"))
+                }
+                None => {}
             }
             let status = CompartmentStatus {
-                matched: part.nodes as u32,
-                ceiling: part.ceiling() as u32,
-                in_progress: part.in_progress as u32,
-                completed: part.complete as u32,
-                progress_percent: part.percent_complete(),
-                batch_state,
+                matched: compartment.nodes as u32,
+                ceiling: compartment.ceiling() as u32,
+                in_progress: compartment.in_progress as u32,
+                completed: compartment.complete as u32,
+                progress_percent: compartment.percent_complete(),
+                batch_state: batch.map(|batch| batch.state.clone()),
             };
-            compartments.insert(name, (part.pace, status));
+            compartments.insert(name, (compartment.pace, status));
         }
 
-        let worst = sums.states.keys().max().copied().unwrap_or(State::Complete);
+        let worst = index
+            .states
+            .keys()
+            .max()
+            .copied()
+            .unwrap_or(State::Complete);
         let hindered = resource.problem.is_some() || resource.lacks_policy() || !stopped.is_empty();
         let state = match worst {
             _ if resource.disabled => State::Disabled,
@@ -133,169 +223,36 @@ pub fn of_shadowed(object: &NodeWright, now: Timestamp) -> Status {
 pub fn of(
     object: &NodeWright,
     resource: &Resource,
-    tally: &Tally,
+    fleet: &FleetIndex,
     rollout: Option<&Rollout>,
     now: Timestamp,
 ) -> Status {
-    let nobody = Sums::default();
-    let sums = tally.resources.get(&resource.uid).unwrap_or(&nobody);
-    let worst_first = || {
-        State::ALL
-            .into_iter()
-            .filter_map(|state| Some((state, sums.states.get(&state)?)))
-    };
-    let nodes = || {
-        worst_first()
-            .flat_map(|(state, nodes)| nodes.iter().map(move |(name, uid)| (state, name, uid)))
-    };
-    let (complete, total) = (sums.count(State::Complete), sums.total());
-
-    let Progress {
+    let index = fleet.resource(&resource.uid);
+    let Overview {
         state,
         compartments,
         stopped,
-    } = Progress::of(resource, sums, rollout);
+    } = Overview::of(resource, index, rollout);
     let compartments = compartments
         .into_iter()
         .filter(|_| resource.policy.is_some());
-
-    let details = nodes()
-        .filter(|(state, ..)| *state != State::Complete)
-        .take(NODES_DETAILED)
-        .map(|(status, node, uid)| {
-            let (standing, since) = &tally.nodes[uid].standings[&resource.uid];
-            let (reason, message) = (
-                standing.verdict.reason.clone(),
-                standing.verdict.message.clone(),
-            );
-            // A new leader has only just learnt of it; the last one knew since when.
-            let mut old = object.status.iter().flat_map(|status| &status.node_details);
-            let old =
-                old.find(|old| (&old.node, old.status, &old.reason) == (node, status, &reason));
-            NodeDetail {
-                node: node.clone(),
-                status,
-                since: old.map_or(format!("{since:.0}"), |old| old.since.clone()),
-                reason,
-                message,
-            }
-        });
-    let node_details: Vec<NodeDetail> = details.collect();
-
-    let explain = |detail: &NodeDetail| format!("{}: {}", detail.node, detail.message);
-    let mut message = format!("{complete}/{total} nodes complete");
-    for (state, nodes) in worst_first().filter(|(state, _)| *state != State::Complete) {
-        message += &format!(
-            "; {}: {}",
-            state.as_str(),
-            text::list(nodes.keys(), nodes.len())
-        );
-    }
-    if let Some(first) = node_details
-        .first()
-        .filter(|detail| detail.status == State::Erroring)
-    {
-        message += &format!(". {}", explain(first));
-    }
+    let node_details = details(object, resource, fleet);
 
     let mut conditions = Conditions {
         object,
         now,
         list: Vec::new(),
     };
-    conditions.set("Ready", state == State::Complete, state.reason(), &message);
-    match &resource.problem {
-        Some(Problem::Invalid(why)) => {
-            let kind = if matches!(why, Invalid::Typo(..)) {
-                "PackageInvalid"
-            } else {
-                "DependencyGraphInvalid"
-            };
-            conditions.raise(
-                kind,
-                &format!("{why} (the last valid packages stay in force)"),
-            )
-        }
-        Some(Problem::Unreadable(why)) => conditions.raise("SpecUnreadable", why),
-        Some(Problem::NotStored(why)) => conditions.raise(NOT_STORED, why),
-        None => {}
-    }
-    if let Some(name) = resource
-        .spec
-        .policy_name()
-        .filter(|_| resource.lacks_policy())
-    {
-        conditions.raise(
-            "DeploymentPolicyNotFound",
-            &format!(
-                "DeploymentPolicy {name} does not exist in {}, or cannot be read",
-                resource.group.name()
-            ),
-        );
-    }
-    let blocked = sums
-        .states
-        .get(&State::Blocked)
-        .into_iter()
-        .flatten()
-        .take(10);
-    let blocked: Vec<_> = blocked
-        .map(|(name, uid)| (name, &tally.nodes[uid].standings[&resource.uid].0.verdict))
-        .collect();
-    if let Some(reason) = stopped
-        .first()
-        .map(|_| "RolloutStopped")
-        .or(blocked.first().map(|(_, it)| it.reason.as_str()))
-    {
-        let nodes = blocked
-            .iter()
-            .map(|(name, verdict)| format!("{name}: {}", verdict.message));
-        conditions.set(
-            "Blocked",
-            true,
-            reason,
-            &stopped
-                .iter()
-                .cloned()
-                .chain(nodes)
-                .collect::<Vec<_>>()
-                .join("; "),
-        );
-    }
-    if !resource.mistakes.is_empty() {
-        conditions.raise("RequestInvalid", &resource.mistakes.join("; "));
-    }
-    // A type appears once, and the resource's own mistakes come first.
-    for (flag, nodes) in sums
-        .flags
-        .iter()
-        .filter(|(flag, _)| **flag != Flag::RequestInvalid || resource.mistakes.is_empty())
-    {
-        let lines = nodes.iter().map(|(name, text)| {
-            if text.is_empty() {
-                name.clone()
-            } else {
-                format!("{name} ({text})")
-            }
-        });
-        conditions.raise(&format!("{flag:?}"), &text::list(lines, nodes.len()));
-    }
-    let stuck = |detail: &&NodeDetail| {
-        resource.deleting && !matches!(detail.status, State::InProgress | State::Waiting)
-    };
-    if let Some(detail) = node_details.iter().find(stuck) {
-        let way_out = format!(
-            "edit the resource to mend that, or give up with `kubectl nodewright abandon {}`",
-            resource.name
-        );
-        conditions.raise(
-            "DeletionBlocked",
-            &format!(
-                "packages are still to be uninstalled; {way_out}. {}",
-                explain(detail)
-            ),
-        );
-    }
+    conditions.set(
+        "Ready",
+        state == State::Complete,
+        state.reason(),
+        &summary(index, &node_details),
+    );
+    conditions.of_spec(resource);
+    conditions.of_blocked(resource, fleet, &stopped);
+    conditions.of_nodes(resource, index);
+    conditions.of_deletion(resource, &node_details);
 
     let window = opening(&resource.spec.windows, now);
     let packages = object
@@ -306,10 +263,10 @@ pub fn of(
     Status {
         status: state,
         observed_generation: resource.generation,
-        complete_nodes: format!("{complete}/{total}"),
-        nodes_in_progress: sums.count(State::InProgress) as u32,
+        complete_nodes: format!("{}/{}", index.count(State::Complete), index.total()),
+        nodes_in_progress: index.count(State::InProgress) as u32,
         package_list: packages.collect::<Vec<_>>().join(","),
-        node_status: nodes()
+        node_status: worst_first(index)
             .take(NODES_LISTED)
             .map(|(state, name, _)| (name.clone(), state))
             .collect(),
@@ -323,4 +280,57 @@ pub fn of(
             .map(|at| at.to_string()),
         conditions: conditions.list,
     }
+}
+
+fn worst_first(index: &ResourceIndex) -> impl Iterator<Item = (State, &String, &NodeUid)> {
+    let states = index.states.iter().rev();
+    states.flat_map(|(state, nodes)| nodes.iter().map(|(name, uid)| (*state, name, uid)))
+}
+
+fn details(object: &NodeWright, resource: &Resource, fleet: &FleetIndex) -> Vec<NodeDetail> {
+    let unfinished = worst_first(fleet.resource(&resource.uid))
+        .take_while(|(state, ..)| *state != State::Complete);
+    let details = unfinished.take(NODES_DETAILED).map(|(state, node, uid)| {
+        let (status, since) = &fleet.nodes[uid].statuses[&resource.uid];
+        let reason = status.reason.name();
+        // A new leader has only just learnt of it; the last one knew since when.
+        let mut old = object.status.iter().flat_map(|status| &status.node_details);
+        let old = old.find(|old| old.node == *node && old.status == state && old.reason == reason);
+        NodeDetail {
+            node: node.clone(),
+            status: state,
+            since: old.map_or(format!("{since:.0}"), |old| old.since.clone()),
+            reason: reason.into(),
+            message: status.message(),
+        }
+    });
+    details.collect()
+}
+
+/// The message of the condition `Ready`.
+fn summary(index: &ResourceIndex, details: &[NodeDetail]) -> String {
+    let mut message = format!(
+        "{}/{} nodes complete",
+        index.count(State::Complete),
+        index.total()
+    );
+    for (state, nodes) in index
+        .states
+        .iter()
+        .rev()
+        .filter(|(state, _)| **state != State::Complete)
+    {
+        message += &format!(
+            "; {}: {}",
+            state.as_str(),
+            text::list(nodes.keys(), nodes.len())
+        );
+    }
+    if let Some(first) = details
+        .first()
+        .filter(|detail| detail.status == State::Erroring)
+    {
+        message += &format!(". {}: {}", first.node, first.message);
+    }
+    message
 }

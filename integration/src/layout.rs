@@ -49,3 +49,10 @@ pub fn build() -> anyhow::Result<PathBuf> {
         anyhow::anyhow!("start this through integration/lab, which builds the programs first")
     })
 }
+
+/// What the image holds.
+pub const PROGRAMS: [&str; 3] = [
+    "nodewright-agent",
+    "nodewright-runner",
+    "nodewright-controller",
+];

@@ -1,6 +1,5 @@
 //! The lab: a real Kubernetes cluster of systemd hosts on one machine, and a harness to drive it. See `docs/lab.md`.
 
-pub mod chart;
 pub mod cluster;
 pub mod harness;
 pub mod layout;
@@ -8,6 +7,7 @@ pub mod lock;
 pub mod process;
 pub mod registry;
 pub mod release;
+pub mod startup;
 pub mod tools;
 
 pub use harness::*;

@@ -14,9 +14,10 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, Parser};
 use nodewright_integration::cluster::host::Host;
-use nodewright_integration::cluster::{self, DEFAULT_HOSTS, hub};
+use nodewright_integration::cluster::{self, hub};
 use nodewright_integration::lock::Lock;
 use nodewright_integration::registry::{Image, Layer, Registry};
+use nodewright_integration::startup::{self, DEFAULT_HOSTS};
 use nodewright_integration::{Lab, chart};
 
 /// A real Kubernetes cluster of systemd hosts on this machine. Needs Linux and root.
@@ -122,7 +123,7 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Cli::Test { filter, quick } => suite::run(&filter, quick)?,
         Cli::Up { nodes } => {
             let _lock = Lock::acquire()?;
-            chart::install(&cluster::up(nodes)?)?;
+            chart::install(&startup::up(nodes)?)?;
             eprintln!("lab: up; try `integration/lab run kubectl get nodes`");
         }
         Cli::Down => {
@@ -132,7 +133,7 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Cli::Run(words) => return become_command(&mut words.on(&Lab::connect()?)),
         Cli::Lock(words) => {
             let lock = Lock::acquire()?;
-            let lab = cluster::up(DEFAULT_HOSTS)?;
+            let lab = startup::up(DEFAULT_HOSTS)?;
             chart::install(&lab)?;
             let status = lock
                 .share_with(&mut words.on(&lab))
@@ -170,7 +171,7 @@ fn with_lab(work: impl FnOnce(&Lab, &Lock) -> Result<()>) -> Result<()> {
     let lock = Lock::acquire()?;
     let was_up = hub::pid().is_some();
     let session = || {
-        let lab = cluster::up(DEFAULT_HOSTS)?;
+        let lab = startup::up(DEFAULT_HOSTS)?;
         // Bare Nodes that an interrupted run has left would keep the agents' DaemonSet from ever being ready.
         lab.remove_bare_nodes();
         chart::install(&lab)?;

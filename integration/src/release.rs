@@ -6,8 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::chart::PROGRAMS;
-use crate::layout;
+use crate::layout::{self, PROGRAMS};
 use crate::process::Run;
 
 pub const COMMIT: &str = "bebe6f6";

@@ -6,22 +6,22 @@ use anyhow::{Context, Result, ensure};
 use nodewright_integration::{layout, process::Run, release, tools};
 use serde_json::Value;
 
-/// The topics that fit CI's 20 minutes beside a cold build: the main path of each feature.
-const QUICK: [&str; 14] = [
-    "access::",
-    "gate::",
-    "hand_off::",
-    "installation::the_plain_manifests",
-    "manifests::",
-    "selection::",
-    "skyhook::",
-    "packages::contract::",
-    "packages::environment::",
-    "packages::lifecycle::",
-    "disruption::ownership::",
-    "rollout::order::",
-    "health::quarantine::each_fault",
-    "versions::",
+/// What `--quick` leaves out: tests that wait out a long time-out, or need a large fleet. Others cover their topics.
+const SLOW: [&str; 14] = [
+    "disruption::crashes::a_cycle_ends_the_same_when_the_controller_is_killed",
+    "disruption::reboots::a_reboot_that_fails",
+    "disruption::retirement::deleting_a_node_can_drain_it",
+    "installation::removal_keeps_resources",
+    "limits::ten_times_the_usual_input",
+    "rollout::budgets::the_budget_holds_over_500_nodes",
+    "safety::bounds::two_hundred_resources",
+    "safety::circumstances::an_outage_fails_no_batch",
+    "safety::containment::the_agents_probe_fails",
+    "safety::containment::work_resumes_within_a_minute",
+    "safety::drains::a_controller_that_has_an_old_node",
+    "safety::drains::a_node_whose_agent_has_died",
+    "throttling::",
+    "upgrade::from_the_release",
 ];
 
 pub fn run(filters: &[String], quick: bool) -> Result<()> {
@@ -30,11 +30,10 @@ pub fn run(filters: &[String], quick: bool) -> Result<()> {
         ensure!(cargo_test().status()?.success(), "unit tests failed");
     }
     let tests = build_end_to_end_tests()?;
-    let selection: Vec<&str> = filters
-        .iter()
-        .map(String::as_str)
-        .chain(QUICK.into_iter().filter(|_| quick))
-        .collect();
+    let mut selection: Vec<&str> = filters.iter().map(String::as_str).collect();
+    if quick {
+        selection.extend(SLOW.into_iter().flat_map(|name| ["--skip", name]));
+    }
     // A test cannot fetch it: the lab's network has no way out.
     let listed = Command::new(&tests).arg("--list").args(&selection).run()?;
     if listed.lines().any(|test| test.starts_with("metrics::")) {

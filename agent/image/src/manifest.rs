@@ -8,8 +8,6 @@ use crate::{
     registry::{Object, Repository},
 };
 
-pub const ACCEPT: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
-    application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json, */*";
 /// Indexes may nest, though builders make only one level.
 const MAX_INDEX_DEPTH: usize = 4;
 /// Runtimes stop at about 128.

@@ -15,13 +15,14 @@ use crate::{
     daemon::Daemon,
     digest::Digest,
     endpoint::{self, Endpoint},
-    manifest,
     name::Name,
     provider::{self, NodeLogins},
     transport::{Clients, Proxies},
 };
 use challenge::Challenge;
 
+const ACCEPT: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
+    application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json, */*";
 /// Registries need not accept manifests above 4 MiB; image configs with long histories are larger.
 const MAX_DOCUMENT_BYTES: usize = 8 << 20;
 const MAX_REDIRECTS: usize = 10;
@@ -154,7 +155,7 @@ impl<'a> Repository<'a> {
     ) -> Result<(Response, Option<HeaderValue>), Error> {
         let endpoint = &session.endpoint;
         let mut headers =
-            HeaderMap::from_iter([(header::ACCEPT, HeaderValue::from_static(manifest::ACCEPT))]);
+            HeaderMap::from_iter([(header::ACCEPT, HeaderValue::from_static(ACCEPT))]);
         let range = (offset > 0)
             .then(|| HeaderValue::try_from(format!("bytes={offset}-")).expect("it is ASCII"));
         headers.extend(range.map(|range| (header::RANGE, range)));

@@ -3,25 +3,19 @@
 use std::{sync::Arc, time::Duration};
 
 use nodewright_api::{
-    id::BootId,
     protocol::{Assignment, Pinned},
     time::{self, Timestamp},
 };
-use serde::{Deserialize, Serialize};
 
-use super::{Planner, ResourceRecord, Round, Task, Work, state::REMEDY, tries::Tries};
+use super::{
+    Planner, ResourceRecord, Round, Task, Work,
+    state::{REMEDY, Retained},
+    tries::Tries,
+};
 
 /// As many as a resource can have at a time.
 const LEFT_LIMIT: usize = 128;
 const RETAIN_RETRY: Duration = Duration::from_secs(10);
-
-/// The records of a deleted resource. They are kept apart from the state file, which is written at every stage.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Retained {
-    pub boot_id: BootId,
-    pub resource: ResourceRecord,
-}
 
 impl ResourceRecord {
     /// The package is no longer asked for, and stays as it is.

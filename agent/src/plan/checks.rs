@@ -71,12 +71,12 @@ impl Planner {
                 let probe = record.is_reboot_probe().then_some(REBOOT_PROBE_INTERVAL);
                 let interval = assignment.drift.map(|drift| drift.interval.0).or(probe);
                 if interval.is_none() && assignment.verify.is_none() {
-                    record.health.drift = None;
+                    record.checks.drift = None;
                     continue;
                 }
                 // A probe goes on while its reboot waits, since the host may stop wanting it.
                 if !(record.todo.is_empty()
-                    || (record.health.asked_reboot && !record.disturbed && probe.is_some()))
+                    || (record.checks.asked_reboot && !record.disturbed && probe.is_some()))
                 {
                     continue;
                 }
@@ -198,43 +198,43 @@ fn is_drift(failure: &Failure) -> bool {
 
 /// `repair` is the drift interval, if failing checks are to be repaired.
 fn judge(record: &mut Record, outcome: Outcome, repair: Option<Duration>, now: Timestamp) {
-    let health = &mut record.health;
+    let checks = &mut record.checks;
     match outcome.failure {
         // The first failure is kept: output that differs each time would rewrite the report each time.
         Some(failure) => {
-            health.drift.get_or_insert(Drifted {
+            checks.drift.get_or_insert(Drifted {
                 since: now,
                 failure,
             });
             let due = |interval| {
-                health.last_repair.is_none_or(|last| {
-                    now >= time::after(last, time::backoff(interval, health.repairs, DAY))
+                checks.last_repair.is_none_or(|last| {
+                    now >= time::after(last, time::backoff(interval, checks.repairs, DAY))
                 })
             };
-            if health.repairs < REPAIRS && repair.is_some_and(due) && record.todo.is_empty() {
-                (health.repairs, health.last_repair) = (health.repairs + 1, Some(now));
+            if checks.repairs < REPAIRS && repair.is_some_and(due) && record.todo.is_empty() {
+                (checks.repairs, checks.last_repair) = (checks.repairs + 1, Some(now));
                 record.reinstall();
             }
         }
-        None if outcome.wants_reboot && !health.asked_reboot => {
-            (health.asked_reboot, health.drift) = (true, None);
+        None if outcome.wants_reboot && !checks.asked_reboot => {
+            (checks.asked_reboot, checks.drift) = (true, None);
             record.only_interrupt(Interrupt::REBOOT);
         }
         None if outcome.wants_reboot && record.todo.is_empty() => {
             let message = "the host still asks for a reboot after one; it gets no other until it has stopped asking";
-            health.drift.get_or_insert(Drifted {
+            checks.drift.get_or_insert(Drifted {
                 since: now,
                 failure: Failure::new(FailureReason::InterruptFailed, message),
             });
         }
         None if outcome.wants_reboot => {}
         None => {
-            (health.drift, health.asked_reboot) = (None, false);
-            if health
+            (checks.drift, checks.asked_reboot) = (None, false);
+            if checks
                 .last_repair
                 .is_some_and(|last| now >= time::after(last, DAY))
             {
-                (health.repairs, health.last_repair) = (0, None);
+                (checks.repairs, checks.last_repair) = (0, None);
             }
             (record.todo, record.owed) = (Vec::new(), None);
         }

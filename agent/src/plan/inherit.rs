@@ -1,10 +1,10 @@
 //! Taking over from upstream's operator: records for the stages that it has already run on this host.
 
 use nodewright_api::{
+    protocol::Inherited,
     protocol::{Pinned, Stage},
     spec::{Package, compare_versions},
     time::Timestamp,
-    upstream::Inherited,
 };
 
 use super::record::{Record, retarget};

@@ -2,6 +2,7 @@
 
 mod adoption;
 mod checks;
+mod choice;
 mod inherit;
 mod record;
 mod report;
@@ -19,15 +20,14 @@ use std::{
 use nodewright_api::{
     id::{NodeUid, RevisionId},
     protocol::{
-        Assignment, FailureReason, Grant, Permit, Pinned, Progress, Report, Revision, Scope,
+        Activity, Assignment, FailureReason, Grant, Permit, Pinned, Report, Revision, Scope,
     },
     time::{self, Timestamp},
 };
 
 pub use self::{
-    adoption::Retained,
     record::{Record, retarget},
-    state::{HostState, Interrupting, ResourceRecord},
+    state::{HostState, Interrupting, ResourceRecord, Retained},
     task::{Job, Outcome, Task, TaskId, Work},
     tries::{ATTEMPTS, DAY},
 };
@@ -237,8 +237,8 @@ impl Planner {
                 .resources
                 .get(&assignment.name)
                 .is_some_and(ResourceRecord::is_running);
-            let progress = self.pursue(assignment, first && (quiet || running), &mut round);
-            first &= progress == Progress::Complete;
+            let activity = self.pursue(assignment, first && (quiet || running), &mut round);
+            first &= activity == Activity::Complete;
         }
         self.check(&assignments, &mut round);
         self.report_the_rest(&mut round);

@@ -39,7 +39,8 @@ pub struct Record {
     pub since: Option<Timestamp>,
     #[serde(default)]
     pub took: BTreeMap<Stage, u32>,
-    pub health: Health,
+    #[serde(rename = "health")]
+    pub checks: CheckHistory,
     /// The resource that gave it `package`, if that was an earlier one of the same name. Steps still see its UID.
     #[serde(default, skip_serializing_if = "is_default")]
     pub applied_by: Option<ResourceUid>,
@@ -56,7 +57,7 @@ pub struct Record {
 /// What the checks of a finished package have shown.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Health {
+pub struct CheckHistory {
     pub drift: Option<Drifted>,
     pub repairs: u32,
     pub last_repair: Option<Timestamp>,
@@ -104,7 +105,7 @@ pub fn retarget(record: Option<&Record>, wanted: Option<&Pinned>) -> Option<Reco
         .as_ref()
         .is_some_and(|old| compare_versions(&wanted.spec.version, old).is_gt());
     record.replace(wanted);
-    (record.refetch, record.health) = (true, Health::default());
+    (record.refetch, record.checks) = (true, CheckHistory::default());
     record.install(
         if rose { Stage::Upgrade } else { Stage::Apply },
         wanted.spec.interrupt.clone(),
@@ -128,7 +129,7 @@ impl Record {
             tries: Tries::default(),
             since: None,
             took: BTreeMap::new(),
-            health: Health::default(),
+            checks: CheckHistory::default(),
             applied_by: None,
             lineage: None,
             had_secrets: false,
@@ -240,7 +241,7 @@ impl Record {
         let new = &wanted.spec;
         let reconfigured = (&old.config_map, &old.env) != (&new.config_map, &new.env);
         let new_source = (old.origin(), &old.container_sha) != (new.origin(), &new.container_sha);
-        self.health.repairs = 0;
+        self.checks.repairs = 0;
         self.begin(self.todo.clone());
         match self.lead {
             _ if self.is_uninstalling() => {}
@@ -266,7 +267,7 @@ impl Record {
     }
 
     pub fn rerun(&mut self) {
-        (self.refetch, self.health) = (true, Health::default());
+        (self.refetch, self.checks) = (true, CheckHistory::default());
         self.reinstall();
     }
 
@@ -292,7 +293,7 @@ impl Record {
         }
         self.refetch = false;
         if self.todo.is_empty() {
-            (self.disturbed, self.health.drift) = (false, None);
+            (self.disturbed, self.checks.drift) = (false, None);
             self.uninstalled = matches!(stage, Stage::Uninstall | Stage::UninstallInterrupt);
         }
     }

@@ -1,7 +1,7 @@
 //! What the report says of each resource and package.
 
 use nodewright_api::{
-    protocol::{Assignment, Blame, PackageReport, Progress, ResourceReport, Stage},
+    protocol::{Activity, Assignment, Blame, PackageReport, ResourceReport, Stage},
     status::State,
 };
 
@@ -15,11 +15,11 @@ impl Planner {
         &self,
         assignment: &Assignment,
         plan: &Plan,
-        progress: Progress,
+        activity: Activity,
         round: &mut Round,
     ) {
         let resource = &self.state.resources[&assignment.name];
-        let mut report = describe(resource, plan, progress);
+        let mut report = describe(resource, plan, activity);
         for (key, package) in &mut report.packages {
             let preparation = self.preparation(&(assignment.name.clone(), key.clone()), &plan[key]);
             if resource
@@ -41,7 +41,7 @@ impl Planner {
     }
 
     /// The goal has not been taken on yet. Unless that is failing, the report goes on speaking of the last one.
-    pub(super) fn report_unplanned(&self, assignment: &Assignment, round: &mut Round) -> Progress {
+    pub(super) fn report_unplanned(&self, assignment: &Assignment, round: &mut Round) -> Activity {
         let resource = self.state.resources.get(&assignment.name);
         if let Some(tries) = self
             .revisions
@@ -53,10 +53,10 @@ impl Planner {
             let report = ResourceReport {
                 uid: assignment.uid.clone(),
                 goal: assignment.goal.clone(),
-                progress: if tries.is_stalled() {
-                    Progress::Stalled
+                activity: if tries.is_stalled() {
+                    Activity::Stalled
                 } else {
-                    Progress::Working
+                    Activity::Working
                 },
                 unsettled: resource
                     .is_some_and(|it| it.packages.values().any(|record| record.disturbed)),
@@ -68,31 +68,31 @@ impl Planner {
                 .resources
                 .insert(assignment.name.clone(), report.into());
         }
-        Progress::Pending
+        Activity::Pending
     }
 
     /// Resources that are not granted now. A node that joins again with its disk is known to be complete by these.
     pub(super) fn report_the_rest(&self, round: &mut Round) {
         for (name, resource) in &self.state.resources {
-            let progress = match resource
+            let activity = match resource
                 .packages
                 .values()
                 .all(|record| record.todo.is_empty())
             {
-                true if resource.complete => Progress::Complete,
-                _ if resource.is_running() => Progress::Working,
-                _ => Progress::Pending,
+                true if resource.complete => Activity::Complete,
+                _ if resource.is_running() => Activity::Working,
+                _ => Activity::Pending,
             };
             round
                 .report
                 .resources
                 .entry(name.clone())
-                .or_insert_with(|| describe(resource, &resource.packages, progress).into());
+                .or_insert_with(|| describe(resource, &resource.packages, activity).into());
         }
     }
 }
 
-fn describe(resource: &ResourceRecord, records: &Plan, progress: Progress) -> ResourceReport {
+fn describe(resource: &ResourceRecord, records: &Plan, activity: Activity) -> ResourceReport {
     let may_run = resource
         .packages
         .values()
@@ -103,7 +103,7 @@ fn describe(resource: &ResourceRecord, records: &Plan, progress: Progress) -> Re
             .flat_map(|record| record.spec().value_refs())
             .collect(),
         goal: resource.goal.clone(),
-        progress,
+        activity,
         disruptive: records
             .values()
             .any(|record| record.owed.is_some() || record.disturbed),
@@ -134,7 +134,7 @@ fn package_report(record: &Record) -> PackageReport {
         took: record.took.clone(),
         // The first release took a check that could not run for drift.
         drift: record
-            .health
+            .checks
             .drift
             .clone()
             .filter(|drift| drift.failure.reason.blame() == Blame::Step),

@@ -1,17 +1,18 @@
-//! Which of one resource's stages run now: dependencies, attempts, permits, and the merging of interrupts.
+//! Moving one resource towards its goal: its plan, the fetching of its packages, and starting what `choice` picks.
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use nodewright_api::{
-    protocol::{Assignment, Progress, Revision, Scope, Stage},
-    spec::Interrupt,
+    protocol::{Activity, Assignment, Revision, Stage},
     time::Timestamp,
 };
 
 use super::{
     Fetch, Interrupting, PackageId, Plan, Planner, Record, ResourceRecord, Round, Task, TaskId,
-    Tries, Work, inherit,
-    record::{retarget, scope_of},
+    Work,
+    choice::{self, Choice, Readiness, Situation, Start},
+    inherit,
+    record::retarget,
     state::REMEDY,
 };
 
@@ -22,7 +23,7 @@ impl Planner {
         assignment: &Assignment,
         turn: bool,
         round: &mut Round,
-    ) -> Progress {
+    ) -> Activity {
         let Some(plan) = self.plan(assignment, round) else {
             return self.report_unplanned(assignment, round);
         };
@@ -50,17 +51,19 @@ impl Planner {
             .for_each(|record| round.wake_at(record.tries.retry_at));
 
         let complete = plan.values().all(|record| record.todo.is_empty());
-        let progress = if complete {
-            Progress::Complete
+        let activity = if complete {
+            Activity::Complete
         } else {
-            self.advance(assignment, &plan, turn, round)
+            let choice = choice::choose(&plan, &self.situation(assignment, &plan, turn, round));
+            self.carry_out(name, &plan, &choice, round);
+            choice.activity
         };
         self.state
             .resources
             .entry(name.clone())
             .and_modify(|resource| resource.complete = complete);
-        self.report_planned(assignment, &plan, progress, round);
-        progress
+        self.report_planned(assignment, &plan, activity, round);
+        activity
     }
 
     /// `None` while the revision is not here, or something runs for an earlier goal.
@@ -173,143 +176,75 @@ impl Planner {
             .or_else(|| (is_failing && assignment.goal.remove).then(Arc::default))
     }
 
-    fn advance(
-        &mut self,
+    fn situation(
+        &self,
         assignment: &Assignment,
         plan: &Plan,
         turn: bool,
-        round: &mut Round,
-    ) -> Progress {
-        let (name, now) = (&assignment.name, round.now);
-        let id = |key: &String| (name.clone(), key.clone());
-        let running = plan.values().any(|record| record.running);
-        // Whether each package is prepared; those that are not yet, or keep failing to be, cannot start.
-        let fetches: Vec<(&String, Option<Fetch<()>>)> = (plan.iter())
-            .filter(|(_, record)| runs_steps(record) && !record.running)
-            .map(|(key, record)| (key, self.preparation(&id(key), record).cloned()))
-            .collect();
-        let unprepared = |key: &String| {
-            fetches
-                .iter()
-                .any(|(it, fetch)| *it == key && *fetch != Some(Fetch::Ready(())))
+        round: &Round,
+    ) -> Situation {
+        let id = |key: &String| (assignment.name.clone(), key.clone());
+        let readiness = |key: &String, record: &Record| match self.preparation(&id(key), record) {
+            _ if !runs_steps(record) => Readiness::of_tries(&record.tries, round.now),
+            Some(Fetch::Ready(())) => Readiness::of_tries(&record.tries, round.now),
+            fetch => Readiness::of_fetch(fetch.and_then(Fetch::tries))
+                .max(Readiness::of_tries(&record.tries, round.now)),
         };
-        let unfetched = || {
-            fetches
-                .iter()
-                .filter_map(|(_, fetch)| fetch.as_ref()?.tries())
-        };
-        let waiting = || {
-            plan.values()
-                .map(|record| &record.tries)
-                .filter(|tries| tries.is_waiting(now))
-        };
-        let failed = waiting().chain(unfetched()).any(Tries::is_exhausted);
-        let stalled = waiting().chain(unfetched()).any(Tries::is_stalled);
-        let is_stuck = |tries: &Tries| tries.is_exhausted() || tries.is_stalled();
-        let preparing = fetches.iter().any(|(key, fetch)| {
-            unprepared(key) && !fetch.as_ref().and_then(Fetch::tries).is_some_and(is_stuck)
-        });
-        let backing_off = waiting().any(|tries| !is_stuck(tries));
-
-        let ready = |(key, record): &(&String, &Record)| {
-            !record.running
-                && !record.tries.is_waiting(now)
-                && !unprepared(key)
-                && is_unblocked(plan, key, record)
-        };
-        let (interrupts, stages): (Vec<_>, Vec<_>) = plan
-            .iter()
-            .filter(ready)
-            .partition(|(_, record)| record.stage().is_some_and(Stage::is_interrupt));
-        let (free, guarded): (Vec<_>, Vec<_>) = stages
-            .into_iter()
-            .partition(|(_, record)| record.needs().is_none());
-        let interrupt = Interrupt::merge(
-            interrupts
-                .iter()
-                .filter_map(|(_, record)| record.owed.clone()),
-        );
-        let may_start = turn && !assignment.hold && self.has_values();
-
         let permit = self
-            .permit_for(Some(assignment), Scope::Stages)
-            .filter(|_| turn);
-        let under_way = running || preparing || backing_off || !free.is_empty();
-        round.keep_permit |= permit.is_some()
-            && under_way
-            && plan.values().any(|it| it.needs() == Some(Scope::Stages));
-        let wanted = permit.is_some()
-            && !(guarded.is_empty() || failed || stalled || (assignment.serial && running));
-        // A package's check reads the folder that its stage would rewrite, so it is stopped first.
-        let next = free
-            .iter()
-            .chain(guarded.iter().filter(|_| wanted))
-            .filter(|_| may_start);
-        let next: Vec<PackageId> = next.map(|(key, _)| id(key)).collect();
-        self.stop_checks(|package| next.contains(package));
-        let occupied = self.is_collecting()
-            || next
-                .into_iter()
-                .any(|it| self.busy.contains(&TaskId::Check(it)));
-        round.keep_permit |= wanted && occupied;
-        let mut startable = free;
-        if permit
-            .as_ref()
-            .is_some_and(|permit| wanted && !occupied && self.confirm(permit, round))
-        {
-            startable.extend(&guarded);
-            startable.sort_by_key(|(key, _)| *key);
+            .live_permit()
+            .and_then(|permit| self.permit_for(Some(assignment), permit.scope));
+        Situation {
+            turn,
+            hold: assignment.hold,
+            serial: assignment.serial,
+            has_values: self.has_values(),
+            is_collecting: self.is_collecting(),
+            readiness: plan
+                .iter()
+                .map(|(key, record)| (key.clone(), readiness(key, record)))
+                .collect(),
+            checking: plan
+                .keys()
+                .filter(|key| self.busy.contains(&TaskId::Check(id(key))))
+                .cloned()
+                .collect(),
+            is_confirmed: permit
+                .as_ref()
+                .is_some_and(|permit| round.confirmed == Some(permit.number)),
+            permit,
         }
-        let room = if assignment.serial {
-            usize::from(!running)
-        } else {
-            usize::MAX
-        };
-        for (key, record) in startable
-            .into_iter()
-            .take(room)
-            .filter(|_| may_start && !occupied)
-        {
-            let record = self.begin(name, key, record, now);
-            self.start(Task::Host(Work::Stage(self.job(name, key, &record))), round);
-        }
+    }
 
-        // A node goes down only when nothing else is left to do, and never with a package of it broken: the host may
-        // not boot from what that left behind.
-        let ask = if guarded.is_empty() {
-            interrupt.as_ref().map(scope_of)
-        } else {
-            Some(Scope::Stages)
-        };
-        match ask {
-            _ if running || (under_way && turn && !assignment.hold) => Progress::Working,
-            _ if failed => Progress::Failed,
-            _ if stalled => Progress::Stalled,
-            Some(scope) if turn && !under_way => {
-                let Some(permit) = self.permit_for(Some(assignment), scope) else {
-                    return Progress::Asking(scope);
-                };
-                if let Some(interrupt) =
-                    interrupt.filter(|_| scope != Scope::Stages && self.confirm(&permit, round))
-                {
-                    interrupts
-                        .iter()
-                        .for_each(|(key, record)| drop(self.begin(name, key, record, now)));
-                    let packages = interrupts.iter().map(|(key, _)| (*key).clone()).collect();
-                    let (run, permit, resource) = (self.state.runs, permit.number, name.clone());
+    fn carry_out(&mut self, name: &str, plan: &Plan, choice: &Choice, round: &mut Round) {
+        round.keep_permit |= choice.keep_permit;
+        self.stop_checks(|(resource, key)| resource == name && choice.stop_checks.contains(key));
+        for start in &choice.starts {
+            let task = match start {
+                Start::Confirm(permit) => Task::Confirm(permit.clone()),
+                Start::Stage(key) => {
+                    let record = self.begin(name, key, &plan[key], round.now);
+                    Task::Host(Work::Stage(self.job(name, key, &record)))
+                }
+                Start::Interrupt {
+                    permit,
+                    packages,
+                    interrupt,
+                } => {
+                    for key in packages {
+                        self.begin(name, key, &plan[key], round.now);
+                    }
                     let interrupting = Interrupting {
-                        run,
-                        permit,
-                        resource,
-                        packages,
-                        interrupt,
+                        run: self.state.runs,
+                        permit: *permit,
+                        resource: name.to_owned(),
+                        packages: packages.clone(),
+                        interrupt: interrupt.clone(),
                     };
                     self.state.interrupting = Some(interrupting.clone());
-                    self.start(Task::Host(Work::Interrupt(interrupting)), round);
+                    Task::Host(Work::Interrupt(interrupting))
                 }
-                Progress::Working
-            }
-            _ => Progress::Pending,
+            };
+            self.start(task, round);
         }
     }
 
@@ -350,25 +285,4 @@ impl Planner {
 
 fn runs_steps(record: &Record) -> bool {
     record.todo.iter().any(|stage| !stage.is_interrupt())
-}
-
-/// Uninstalls go first, dependents before what they depend on; then installs, the other way round.
-fn is_unblocked(plan: &Plan, key: &str, record: &Record) -> bool {
-    let uninstalls = || {
-        plan.iter()
-            .filter(|(_, other)| other.stage() == Some(Stage::Uninstall))
-    };
-    let needed =
-        |key: &str| uninstalls().any(|(_, other)| other.spec().depends_on.contains_key(key));
-    match record.stage() {
-        None => false,
-        // Records from different revisions can depend on each other in a circle; then any order will do.
-        Some(Stage::Uninstall) => !needed(key) || uninstalls().all(|(key, _)| needed(key)),
-        // What has been done to the host is seen through, whatever else has come up since.
-        Some(Stage::UninstallInterrupt | Stage::Interrupt | Stage::PostInterrupt) => true,
-        Some(Stage::Apply | Stage::Upgrade | Stage::Config) => {
-            let finished = |key: &String| plan.get(key).is_none_or(|other| other.todo.is_empty());
-            uninstalls().next().is_none() && record.spec().depends_on.keys().all(finished)
-        }
-    }
 }

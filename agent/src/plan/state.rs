@@ -70,6 +70,14 @@ pub struct ResourceRecord {
     pub left: BTreeMap<String, Record>,
 }
 
+/// The records of a deleted resource. They are kept apart from the state file, which is written at every stage.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Retained {
+    pub boot_id: BootId,
+    pub resource: ResourceRecord,
+}
+
 /// The key of the record that stands for a quarantine's remedy. No package can have it.
 pub const REMEDY: &str = "(remedy)";
 

@@ -1,20 +1,18 @@
 //! The little that we need of a Node, parsed once.
 
-mod labels;
+mod upstream;
 mod wire;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use self::{
-    labels::{Labels, Lookup},
-    wire::ViewedNode,
-};
+pub use self::wire::ViewedNode;
 use crate::{
     id::{BootId, NodeUid},
     keys,
+    labels::{Labels, Lookup},
     ledger::{Claim, Ledger, Mark},
     protocol::{Permit, Unreadable},
-    spec::Taint,
+    spec::{Effect, Taint},
     time::Timestamp,
 };
 
@@ -97,14 +95,20 @@ impl NodeView {
 
     /// Whether someone has made our cordon theirs since we last wrote. They may have lifted it in between.
     pub fn cordon_changed_hands(&self) -> bool {
-        let ours = |ledger: &Ledger| {
-            !ledger.foreign.contains(&Mark::Cordon)
-                && ledger
-                    .claims
-                    .values()
-                    .any(|marks| marks.contains(&Mark::Cordon))
-        };
-        self.theirs.contains(&Mark::Cordon) && self.ledger().is_some_and(ours)
+        self.theirs.contains(&Mark::Cordon) && self.ledger().is_some_and(Ledger::owns_cordon)
+    }
+
+    /// Whether it has passed the gate, and waits under a cordon for whoever validates new nodes.
+    pub fn is_handed_off(&self) -> bool {
+        self.cordoned && self.annotations.contains_key(keys::HAND_OFF)
+    }
+
+    /// Whether an ordinary pod could be scheduled on it.
+    pub fn is_schedulable(&self) -> bool {
+        !self.cordoned
+            && self
+                .taints()
+                .all(|taint| taint.effect == Effect::PreferNoSchedule)
     }
 
     /// Whether neither we nor upstream's operator have ever touched it.

@@ -9,15 +9,8 @@ use k8s_openapi::{ClusterResourceScope, api::core::v1::Node};
 use kube::{Resource, core::ObjectMeta};
 use serde::{Deserialize, Deserializer, de::IgnoredAny};
 
-use super::{KEEP_DOWN_ANNOTATIONS, NodeView};
-use crate::{
-    keys,
-    ledger::Mark,
-    protocol,
-    spec::{Effect, Taint},
-    time::Timestamp,
-    upstream,
-};
+use super::{KEEP_DOWN_ANNOTATIONS, NodeView, upstream};
+use crate::{keys, ledger::Mark, protocol, spec::Taint, time::Timestamp};
 
 const SHIELDS: [&str; 2] = [keys::SCALE_DOWN_DISABLED, keys::KARPENTER_DO_NOT_DISRUPT];
 
@@ -237,7 +230,7 @@ impl From<Wire> for ViewedNode {
                     Taint {
                         key,
                         value,
-                        effect: Effect::parse(&effect)?,
+                        effect: effect.parse().ok()?,
                     },
                     time_added,
                 ))

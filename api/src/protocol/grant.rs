@@ -5,11 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::api::coordination::v1::Lease;
 use serde::{Deserialize, Serialize};
 
-use super::{Sealed, is_default};
+use super::{Sealed, Stage, is_default};
 use crate::{
     id::{BootId, NodeUid, ResourceUid, RevisionId},
     spec::{Drift, Interrupt},
-    upstream::Inherited,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -53,6 +52,12 @@ impl Grant {
             .find(|assignment| assignment.uid == *resource)
     }
 
+    /// This grant as the successor of the stored one, unless they say the same.
+    pub fn replacing(self, stored: Option<&Self>) -> Option<Self> {
+        let sequence = self.sequence.saturating_add(1);
+        (stored != Some(&self)).then_some(Self { sequence, ..self })
+    }
+
     pub fn to_lease(&self, node: &str) -> Lease {
         super::lease(
             super::grant_name(node),
@@ -89,6 +94,17 @@ pub struct Assignment {
     /// Run the checks once more under this number, to end a soak.
     #[serde(default, skip_serializing_if = "is_default")]
     pub verify: Option<u64>,
+}
+
+/// How far upstream's operator got with one version of one package.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Inherited {
+    pub name: String,
+    pub version: String,
+    pub stage: Stage,
+    /// That stage has succeeded.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub done: bool,
 }
 
 /// Everything that decides whether a resource is complete on a node. The report repeats the goal that it speaks of.

@@ -66,7 +66,8 @@ pub struct ResourceReport {
     pub uid: ResourceUid,
     #[serde(flatten)]
     pub goal: Goal,
-    pub progress: Progress,
+    #[serde(rename = "progress")]
+    pub activity: Activity,
     /// The remaining work needs the node drained.
     #[serde(default, skip_serializing_if = "is_default")]
     pub disruptive: bool,
@@ -82,9 +83,10 @@ pub struct ResourceReport {
     pub packages: BTreeMap<String, Box<PackageReport>>,
 }
 
+/// What the agent is doing about one resource.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Progress {
+pub enum Activity {
     /// Held, or behind an earlier resource.
     #[default]
     Pending,
@@ -142,9 +144,21 @@ pub struct Drifted {
 }
 
 #[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    strum::IntoStaticStr,
 )]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Stage {
     Uninstall,
     UninstallInterrupt,
@@ -158,15 +172,7 @@ pub enum Stage {
 
 impl Stage {
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Uninstall => "uninstall",
-            Self::UninstallInterrupt => "uninstall-interrupt",
-            Self::Apply => "apply",
-            Self::Upgrade => "upgrade",
-            Self::Config => "config",
-            Self::Interrupt => "interrupt",
-            Self::PostInterrupt => "post-interrupt",
-        }
+        self.into()
     }
 
     pub fn is_interrupt(self) -> bool {
@@ -193,9 +199,18 @@ impl Failure {
             tail: String::new(),
         }
     }
+
+    /// The message and the last lines. Both are the node's own text, so they are cut to size here.
+    pub fn describe(&self) -> String {
+        let (message, tail) = (
+            crate::text::head(&self.message, 1024),
+            crate::text::tail(&self.tail, 1024),
+        );
+        format!("{message}\n{tail}").trim_end().to_owned()
+    }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::IntoStaticStr)]
 pub enum FailureReason {
     StepFailed,
     TimedOut,
@@ -275,13 +290,21 @@ impl ResourceReport {
             .find_map(|(key, package)| Some((key.as_str(), &package.drift.as_ref()?.failure)))
     }
 
+    /// The permit that the agent waits for.
+    pub fn asks_for(&self) -> Option<Scope> {
+        match self.activity {
+            Activity::Asking(scope) => Some(scope),
+            _ => None,
+        }
+    }
+
     pub fn state(&self) -> State {
-        match self.progress {
-            Progress::Complete => State::Complete,
+        match self.activity {
+            Activity::Complete => State::Complete,
             _ if self.failure().is_some() => State::Erroring,
-            Progress::Failed | Progress::Stalled => State::Erroring,
-            Progress::Working => State::InProgress,
-            Progress::Pending | Progress::Asking(_) => State::Waiting,
+            Activity::Failed | Activity::Stalled => State::Erroring,
+            Activity::Working => State::InProgress,
+            Activity::Pending | Activity::Asking(_) => State::Waiting,
         }
     }
 }
@@ -307,13 +330,13 @@ impl Report {
     pub fn is_asking(&self) -> bool {
         self.resources
             .values()
-            .any(|resource| matches!(resource.progress, Progress::Asking(_)))
+            .any(|resource| resource.asks_for().is_some())
     }
 
     pub fn is_working(&self) -> bool {
         self.resources
             .values()
-            .any(|resource| resource.progress == Progress::Working)
+            .any(|resource| resource.activity == Activity::Working)
     }
 
     /// The duration of its Lease: an agent that has not written again within it has gone quiet.
@@ -410,7 +433,7 @@ mod tests {
             .collect();
         let resource = ResourceReport {
             packages,
-            progress: Progress::Failed,
+            activity: Activity::Failed,
             ..Default::default()
         };
         let resources = (0..5)

@@ -41,6 +41,13 @@ pub struct Slot {
     pub batch: Option<String>,
 }
 
+impl Slot {
+    /// Whether its node may do this work under it, and go down for it if `disrupt`.
+    pub fn satisfies(&self, purpose: &Purpose, disrupt: bool) -> bool {
+        self.purpose == *purpose && !self.recalled && (self.disrupt || !disrupt)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Purpose {
@@ -50,6 +57,13 @@ pub enum Purpose {
 }
 
 impl Purpose {
+    pub fn revision(&self) -> Option<&RevisionId> {
+        match self {
+            Self::Revision(revision) => Some(revision),
+            Self::Retire {} => None,
+        }
+    }
+
     pub fn is_for(&self, resource: &ResourceUid) -> bool {
         matches!(self, Self::Revision(revision) if revision.belongs_to(resource))
     }

@@ -28,7 +28,7 @@ pub async fn run(
     for member in selection.members(&cluster, None)? {
         let running = || {
             member
-                .said()
+                .reported()
                 .into_iter()
                 .flat_map(|report| report.running())
         };

@@ -45,7 +45,10 @@ pub async fn run(connection: &Connection, force: bool, flags: Flags) -> Result<E
     for member in &cluster.members {
         let node = &member.node;
         let mut leave = |what: String| left.entry(what).or_default().push(&node.name);
-        let obstacle = match (&node.ledger, member.danger().filter(|_| !force)) {
+        let obstacle = match (
+            &node.ledger,
+            cluster.decide(member).danger.filter(|_| !force),
+        ) {
             (Some(Err(error)), _) => Some(format!("its claims cannot be read ({error})")),
             (_, danger) => {
                 danger.map(|danger| format!("{danger} (check the host, then use --force)"))

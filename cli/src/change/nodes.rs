@@ -61,7 +61,7 @@ pub async fn release(connection: &Connection, names: &[String], flags: Flags) ->
         proposal
             .changes
             .push(Change::node(node, "release", move |_| Ok(patch.clone())));
-        if let Some(danger) = member.danger() {
+        if let Some(danger) = cluster.decide(member).danger {
             proposal.notes.push(format!(
                 "{} is opened to workloads, though {danger}",
                 node.name

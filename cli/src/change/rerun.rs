@@ -52,7 +52,7 @@ pub async fn run(
         for resource in &selecting {
             // The annotation has room for one request for each resource.
             let taken = member
-                .said()
+                .reported()
                 .and_then(|it| it.resource(&resource.name, &resource.uid))
                 .map(|it| &it.goal.rerun);
             let waiting = node

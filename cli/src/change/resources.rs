@@ -70,9 +70,9 @@ pub async fn abandon(connection: &Connection, name: &str, flags: Flags) -> Resul
     );
     let has_packages = |member: &&Member| {
         member
-            .said()
+            .reported()
             .and_then(|report| report.resource(name, &resource.uid))
-            .is_some_and(|said| !said.packages.is_empty())
+            .is_some_and(|reported| !reported.packages.is_empty())
     };
     let nodes: Vec<&String> = cluster
         .members

@@ -1,16 +1,18 @@
-//! The controller's verdicts on every node, worked out again here.
+//! The controller's status of every node, worked out again here.
 
 use std::collections::BTreeMap;
 
-use nodewright_api::{ledger::Phase, status::NodeDetail, time::Timestamp};
-use nodewright_controller::{catalog::Resource, decide::Decision, standing::Verdict, tally::Tally};
+use nodewright_api::{ledger::Phase, reason::Reason, status::NodeDetail, time::Timestamp};
+use nodewright_controller::{
+    catalog::Resource, decide::Decision, fleet_index::FleetIndex, node_status::NodeStatus,
+};
 
 use super::{Cluster, Member};
 use crate::{connection::Connection, page};
 
 #[derive(Default)]
 pub struct Assessment {
-    pub tally: Tally,
+    pub index: FleetIndex,
     /// Gated nodes that nothing will release, by the controller's words for it.
     pub stranded: BTreeMap<String, Vec<String>>,
     /// What needs a person, on nodes where no resource's status may say so.
@@ -18,7 +20,7 @@ pub struct Assessment {
 }
 
 impl Assessment {
-    /// Reads pods only for the nodes whose verdicts depend on them.
+    /// Reads pods only for the nodes whose status depends on them.
     pub async fn of(cluster: &mut Cluster, connection: &Connection) -> Self {
         let (mut assessment, mut unsure) = (Self::default(), Vec::new());
         for (place, member) in cluster.members.iter().enumerate() {
@@ -43,28 +45,26 @@ impl Assessment {
 
     fn take(&mut self, cluster: &Cluster, member: &Member, mut decision: Decision) {
         for resource in &cluster.definitions.catalog.resources {
-            let Some(ours) = decision
-                .standings
-                .get_mut(&resource.uid)
-                .map(|it| &mut it.verdict)
+            let theirs = cluster.detail(member, resource).and_then(Reason::of_detail);
+            let (Some(ours), Some(theirs)) = (decision.statuses.get_mut(&resource.uid), theirs)
             else {
                 continue;
             };
             // Only the controller knows what became of its own requests, and of the pods of a node in the queue.
-            let knows_more = |detail: &&NodeDetail| {
-                matches!(
-                    (detail.reason.as_str(), ours.reason.as_str()),
-                    ("WriteFailed", _) | ("DrainBlocked", "Draining") | ("ProtectedPods", "Queued")
-                )
-            };
-            if let Some(detail) = cluster.detail(member, resource).filter(knows_more) {
-                *ours = Verdict::new(detail.status, &detail.reason, &detail.message);
+            let knows_more = matches!(
+                (&theirs, &ours.reason),
+                (Reason::WriteFailed { .. }, _)
+                    | (Reason::DrainBlocked { .. }, Reason::Draining { .. })
+                    | (Reason::ProtectedPods { .. }, Reason::Queued)
+            );
+            if knows_more {
+                ours.overrule(theirs);
             }
         }
-        let flags: Vec<&String> = decision
-            .standings
+        let conditions: Vec<&String> = decision
+            .statuses
             .values()
-            .flat_map(|standing| standing.flags.values())
+            .flat_map(|status| status.conditions.values())
             .collect();
         for remark in decision.effects.remarks {
             match remark.reason {
@@ -74,7 +74,7 @@ impl Assessment {
                     .or_default()
                     .push(member.node.name.clone()),
                 "HalfChanged" | "RequestInvalid"
-                    if !flags.iter().any(|text| text.contains(&remark.note)) =>
+                    if !conditions.iter().any(|text| text.contains(&remark.note)) =>
                 {
                     self.remarks
                         .push(format!("{}: {}", member.node.name, remark.note));
@@ -82,26 +82,17 @@ impl Assessment {
                 _ => {}
             }
         }
-        self.tally.update(
+        self.index.update(
             &member.node.uid,
-            decision.seat,
-            decision.standings,
+            decision.admission,
+            decision.statuses,
             cluster.now,
         );
     }
 
     /// `None` if the resource does not select the node.
-    pub fn verdict(&self, member: &Member, resource: &Resource) -> Option<&Verdict> {
-        Some(
-            &self
-                .tally
-                .nodes
-                .get(&member.node.uid)?
-                .standings
-                .get(&resource.uid)?
-                .0
-                .verdict,
-        )
+    pub fn status(&self, member: &Member, resource: &Resource) -> Option<&NodeStatus> {
+        self.index.status(&member.node.uid, &resource.uid)
     }
 }
 
@@ -113,12 +104,12 @@ impl Cluster {
             .resources
             .iter()
             .filter(|resource| {
-                let said = member
-                    .said()
+                let reported = member
+                    .reported()
                     .and_then(|report| report.resource(&resource.name, &resource.uid));
                 !resource.selects(&member.node)
                     && !resource.deleting
-                    && said.is_some_and(|said| !said.packages.is_empty())
+                    && reported.is_some_and(|reported| !reported.packages.is_empty())
             })
     }
 
@@ -132,43 +123,56 @@ impl Cluster {
             .find(|detail| current && detail.node == member.node.name)
     }
 
-    /// Since when the verdict has held, if anything records that.
+    /// Since when the reason has held, if anything records that.
     pub fn since(
         &self,
         member: &Member,
         resource: &Resource,
-        verdict: &Verdict,
+        reason: &Reason,
     ) -> Option<Timestamp> {
-        let detail = self
-            .detail(member, resource)
-            .filter(|detail| detail.reason == verdict.reason);
-        let said = member
-            .said()
+        let reported = member
+            .reported()
             .and_then(|report| report.resource(&resource.name, &resource.uid));
-        let failure = said
-            .and_then(|it| it.failure())
-            .filter(|_| said.and_then(Verdict::of_failure).as_ref() == Some(verdict));
-        let cycle = member
-            .node
-            .ledger()
-            .and_then(|ledger| ledger.cycle.as_ref());
+        let is_working = matches!(
+            reason,
+            Reason::Working { .. }
+                | Reason::Preparing
+                | Reason::AfterEarlierStage
+                | Reason::RollCall
+        );
         let steps = member
-            .said()
+            .reported()
             .into_iter()
             .flat_map(|report| report.running());
         let step = steps
-            .filter(|(name, ..)| *name == resource.name && verdict.reason == "Working")
-            .map(|(.., step)| step.since);
-        step.min()
-            .or(detail.and_then(|detail| detail.since.parse().ok()))
-            .or(match (verdict.reason.as_str(), cycle) {
-                _ if let Some((_, package, _)) = failure => package.since,
-                ("Complete" | "Working", _) => {
-                    said.and_then(|it| it.packages.values().filter_map(|it| it.since).max())
+            .filter(|(name, ..)| *name == resource.name)
+            .map(|(.., step)| step.since)
+            .min();
+        if is_working && step.is_some() {
+            return step;
+        }
+        let detail = self
+            .detail(member, resource)
+            .filter(|detail| detail.reason == reason.name());
+        if let Some(since) = detail.and_then(|detail| detail.since.parse().ok()) {
+            return Some(since);
+        }
+        match reason {
+            Reason::PackageFailed { .. } => reported?.failure()?.1.since,
+            _ if is_working || *reason == Reason::Complete => {
+                reported?.packages.values().filter_map(|it| it.since).max()
+            }
+            Reason::AgentSilent
+            | Reason::RollCallUnanswered
+            | Reason::ReportStale
+            | Reason::NodeDown => member.heard,
+            _ => {
+                let cycle = member.node.ledger()?.cycle.as_ref()?;
+                match cycle.phase {
+                    Phase::Draining(since) => Some(since),
+                    _ => Some(cycle.started),
                 }
-                ("AgentSilent" | "ReportStale" | "NodeDown", _) => member.heard,
-                (_, Some(cycle)) if let Phase::Draining(since) = cycle.phase => Some(since),
-                (_, cycle) => cycle.map(|cycle| cycle.started),
-            })
+            }
+        }
     }
 }

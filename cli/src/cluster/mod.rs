@@ -16,7 +16,7 @@ use k8s_openapi::{
 use kube::{ResourceExt, api::ListParams, core::ObjectMeta};
 use nodewright_api::{
     keys,
-    ledger::{Mark, Phase},
+    ledger::Mark,
     lenient::Lenient,
     node::{NodeView, ViewedNode},
     protocol::{self, GRANT_PREFIX, Grant, Report, SLOT_LEASE, Slots, Unreadable},
@@ -24,9 +24,9 @@ use nodewright_api::{
     time::{self, Timestamp},
 };
 use nodewright_controller::{
-    admission::Nomination,
     decide::{Decision, Facts, decide},
     pod::PodView,
+    request::Nomination,
 };
 
 pub use self::{assessment::Assessment, definitions::Definitions};
@@ -55,28 +55,12 @@ pub struct Member {
 
 impl Member {
     /// Its report, if that is readable and of this Node object.
-    pub fn said(&self) -> Option<&Report> {
+    pub fn reported(&self) -> Option<&Report> {
         self.report
             .as_ref()?
             .as_ref()
             .ok()
             .filter(|report| report.node_uid == self.node.uid)
-    }
-
-    /// Why a node that we hold down is not fit for workloads.
-    pub fn danger(&self) -> Option<&'static str> {
-        let cycle = self.node.ledger()?.cycle.as_ref()?;
-        let half_changed = self
-            .said()
-            .is_some_and(|report| report.resources.values().any(|it| it.unsettled));
-        match &cycle.permit {
-            _ if cycle.phase == Phase::Terminating => Some("it is being retired"),
-            _ if half_changed => Some("its host is half-changed"),
-            Some(permit) if !self.said().is_some_and(|it| it.has_settled(permit)) => {
-                Some("a step or a reboot may be under way on it")
-            }
-            _ => None,
-        }
     }
 }
 

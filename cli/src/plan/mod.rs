@@ -7,8 +7,13 @@ mod rehearsal;
 use std::{collections::BTreeMap, path::PathBuf};
 
 use anyhow::{Result, bail};
-use nodewright_api::{spec::opening, status::State, time::GoDuration};
+use nodewright_api::{
+    spec::opening,
+    status::State,
+    time::{GoDuration, Timestamp},
+};
 use nodewright_controller::catalog::{Problem, Resource};
+use nodewright_simulator::{History, Simulation};
 use serde::Serialize;
 
 use self::rehearsal::{Course, Rehearsal};
@@ -71,7 +76,7 @@ struct Blocker {
 
 #[derive(Serialize)]
 struct Stuck {
-    reason: String,
+    reason: &'static str,
     /// That of the first node.
     message: String,
     nodes: Vec<String>,
@@ -101,77 +106,85 @@ pub async fn run(connection: &Connection, files: &[PathBuf], format: Format) -> 
         .iter()
         .map(|member| member.node.cordoned)
         .collect();
-    let rehearsal = Rehearsal::play(cluster);
+    let now = cluster.now;
+    let Rehearsal {
+        simulation,
+        guessed,
+    } = Rehearsal::play(cluster);
 
     let forecasts = resources
         .iter()
-        .map(|it| Forecast::of(&rehearsal, it, named.contains(&it.name)));
-    let courses = |has: fn(&Course) -> bool| {
-        rehearsal
-            .stories
-            .iter()
-            .filter(|it| it.courses.values().any(has))
-            .count()
+        .map(|it| Forecast::of(&simulation, it, named.contains(&it.name), now));
+    let nodes_with = |has: fn(Course) -> bool| {
+        let has_one = |history: &&History| {
+            resources
+                .iter()
+                .filter_map(|it| Course::of(history, it))
+                .any(has)
+        };
+        simulation.histories().iter().filter(has_one).count()
     };
     let mut plan = Plan {
         resources: forecasts
             .filter(|it| it.in_manifests || !it.work.is_empty())
             .collect(),
         effects: BTreeMap::new(),
-        approximate: Vec::new(),
-        working: courses(|_| true),
-        drained: courses(|course| course.drained),
-        rebooted: courses(|course| course.reboots > 0),
+        approximate: guessed,
+        working: nodes_with(|_| true),
+        drained: nodes_with(|course| course.drained),
+        rebooted: nodes_with(|course| course.reboots > 0),
     };
-    for ((member, story), was_cordoned) in rehearsal
-        .cluster
-        .members
-        .iter()
-        .zip(&rehearsal.stories)
-        .zip(cordoned)
-    {
-        let cordon = (member.node.cordoned && !was_cordoned).then_some("is left cordoned");
-        for effect in story.effects.iter().copied().chain(cordon) {
-            plan.effects
-                .entry(effect)
-                .or_default()
-                .push(member.node.name.clone());
+    for (position, machine) in simulation.cluster().machines.iter().enumerate() {
+        let gate_changes = &simulation.histories()[position].gate_changes;
+        for (happens, effect) in [
+            (gate_changes.contains(&true), "gets the gate taint"),
+            (gate_changes.contains(&false), "has its gate opened"),
+            (
+                machine.node.cordoned && !cordoned[position] && !machine.is_gone,
+                "is left cordoned",
+            ),
+            (machine.is_gone, "is retired"),
+        ] {
+            if happens {
+                plan.effects
+                    .entry(effect)
+                    .or_default()
+                    .push(machine.node.name.clone());
+            }
         }
-        plan.approximate
-            .extend(story.guessed.then(|| member.node.name.clone()));
     }
     format.show(&plan, |page| plan.write(page))
 }
 
 impl Forecast {
-    fn of(rehearsal: &Rehearsal, resource: &Resource, in_manifests: bool) -> Self {
-        let Rehearsal {
-            cluster,
-            tally,
-            stories,
-            ..
-        } = rehearsal;
-        let parts = tally
-            .resources
-            .get(&resource.uid)
-            .map(|sums| sums.parts(resource))
-            .unwrap_or_default();
-        let mut work: BTreeMap<&Course, Vec<String>> = BTreeMap::new();
+    fn of(
+        simulation: &Simulation,
+        resource: &Resource,
+        in_manifests: bool,
+        now: Timestamp,
+    ) -> Self {
+        let index = simulation.index();
+        let compartments = index.resource(&resource.uid).compartments(resource);
+        let mut work: BTreeMap<Course, Vec<String>> = BTreeMap::new();
         let mut rounds: BTreeMap<Option<&String>, BTreeMap<usize, Vec<String>>> = BTreeMap::new();
         let (mut stuck, mut blockers, mut selected) = (BTreeMap::new(), Vec::new(), 0);
-        for (member, story) in cluster.members.iter().zip(stories) {
-            let Some((standing, _)) = tally.nodes[&member.node.uid].standings.get(&resource.uid)
-            else {
+        for (machine, history) in simulation
+            .cluster()
+            .machines
+            .iter()
+            .zip(simulation.histories())
+        {
+            let Some(status) = index.status(&machine.node.uid, &resource.uid) else {
                 continue;
             };
-            let (node, verdict) = (&member.node.name, &standing.verdict);
+            let node = &machine.node.name;
             selected += 1;
-            if let Some(course) = story.courses.get(&resource.name) {
+            if let Some(course) = Course::of(history, resource) {
                 work.entry(course).or_default().push(node.clone());
-                if let Some(round) = story.admitted.get(&resource.uid) {
-                    let compartment = parts
+                if let Some(round) = history.admitted.get(&resource.uid) {
+                    let compartment = compartments
                         .names
-                        .get(&standing.matches)
+                        .get(&status.matches)
                         .filter(|_| resource.policy.is_some());
                     rounds
                         .entry(compartment)
@@ -181,19 +194,17 @@ impl Forecast {
                         .push(node.clone());
                 }
             }
-            let own = story
-                .blockers
-                .iter()
-                .filter(|(name, _)| *name == resource.name);
-            blockers.extend(own.map(|(_, message)| Blocker {
-                node: node.clone(),
-                message: message.clone(),
-            }));
-            if verdict.state != State::Complete {
-                let (reason, message) = (verdict.reason.clone(), verdict.message.clone());
-                let cause = stuck.entry(&verdict.reason).or_insert(Stuck {
-                    reason,
+            for message in rehearsal::blockers(history, resource) {
+                blockers.push(Blocker {
+                    node: node.clone(),
                     message,
+                });
+            }
+            if status.state() != State::Complete {
+                let reason = status.reason.name();
+                let cause = stuck.entry(reason).or_insert_with(|| Stuck {
+                    reason,
+                    message: status.message(),
                     nodes: Vec::new(),
                 });
                 cause.nodes.push(node.clone());
@@ -211,7 +222,7 @@ impl Forecast {
 
         let (spec, mut notes) = (&resource.spec, Vec::new());
         if work.keys().any(|course| course.drained) {
-            let window = opening(&spec.windows, cluster.now);
+            let window = opening(&spec.windows, now);
             notes.extend(
                 (!spec.windows.is_empty()).then(|| match (window.open, window.until) {
                     (true, _) => {
@@ -239,10 +250,7 @@ impl Forecast {
             selected,
             work: work
                 .into_iter()
-                .map(|(course, nodes)| Work {
-                    nodes,
-                    course: course.clone(),
-                })
+                .map(|(course, nodes)| Work { nodes, course })
                 .collect(),
             batches: batches.collect(),
             blockers,

@@ -2,7 +2,7 @@
 
 use nodewright_agent::plan::{ATTEMPTS, HostState, Record, ResourceRecord, retarget};
 use nodewright_api::{
-    protocol::{Assignment, PackageReport, Pinned, Progress, Report, ResourceReport, Stage},
+    protocol::{Activity, Assignment, PackageReport, Pinned, Report, ResourceReport, Stage},
     spec::Interrupt,
     status::State,
     time::Timestamp,
@@ -20,25 +20,25 @@ pub fn state(report: &Report, definitions: &Definitions, now: Timestamp) -> (Hos
         ..HostState::default()
     };
     let mut guessed = false;
-    for (name, said) in &report.resources {
+    for (name, reported) in &report.resources {
         let mut resource = ResourceRecord::new(&Assignment {
-            uid: said.uid.clone(),
+            uid: reported.uid.clone(),
             ..Assignment::default()
         });
-        resource.goal = said.goal.clone();
-        resource.complete = said.progress == Progress::Complete;
-        resource.last_rerun = said.goal.rerun.as_ref().map(|rerun| rerun.id.clone());
-        resource.remedied = said.goal.remedies.keys().cloned().collect();
-        let revision = definitions.revisions.get(&said.goal.revision);
+        resource.goal = reported.goal.clone();
+        resource.complete = reported.activity == Activity::Complete;
+        resource.last_rerun = reported.goal.rerun.as_ref().map(|rerun| rerun.id.clone());
+        resource.remedied = reported.goal.remedies.keys().cloned().collect();
+        let revision = definitions.revisions.get(&reported.goal.revision);
         for (key, pinned) in revision.iter().flat_map(|revision| &revision.packages) {
-            let package = said.packages.get(key).map(Box::as_ref);
-            if package.is_some() || !said.goal.remove {
-                resource
-                    .packages
-                    .extend(record(pinned, package, said, now).map(|record| (key.clone(), record)));
+            let package = reported.packages.get(key).map(Box::as_ref);
+            if package.is_some() || !reported.goal.remove {
+                resource.packages.extend(
+                    record(pinned, package, reported, now).map(|record| (key.clone(), record)),
+                );
             }
         }
-        guessed |= definitions.catalog.get(&said.uid).is_some()
+        guessed |= definitions.catalog.get(&reported.uid).is_some()
             && (!resource.complete || revision.is_none());
         state.resources.insert(name.clone(), resource);
     }
@@ -48,7 +48,7 @@ pub fn state(report: &Report, definitions: &Definitions, now: Timestamp) -> (Hos
 fn record(
     pinned: &Pinned,
     package: Option<&PackageReport>,
-    said: &ResourceReport,
+    reported: &ResourceReport,
     now: Timestamp,
 ) -> Option<Record> {
     // One that is still to be uninstalled was installed before.
@@ -80,7 +80,7 @@ fn record(
         let owed = record.owed.take().or(Interrupt::merge(
             pinned.spec.config_interrupts.values().cloned(),
         ));
-        record.owed = owed.filter(|_| said.disruptive);
+        record.owed = owed.filter(|_| reported.disruptive);
         record.todo.retain(|stage| *stage == Stage::Config);
         record.todo.extend(
             record
@@ -89,11 +89,11 @@ fn record(
                 .flat_map(|_| [Stage::Interrupt, Stage::PostInterrupt]),
         );
     }
-    record.disturbed = said.unsettled;
+    record.disturbed = reported.unsettled;
     if let Some(failure) = package
         .failure
         .as_ref()
-        .filter(|_| said.progress == Progress::Failed)
+        .filter(|_| reported.activity == Activity::Failed)
     {
         (0..ATTEMPTS).for_each(|_| record.tries.fail(failure.clone(), now));
     }

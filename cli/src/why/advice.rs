@@ -1,9 +1,16 @@
 //! What to run next. A command holds only names from the cluster's objects, never text from a report.
 
-use nodewright_api::{keys, protocol::FailureReason, text};
+use nodewright_api::{
+    crd::NodeWright,
+    protocol::{FailureReason, PackageReport},
+    reason::Reason,
+    status::State,
+    text,
+};
 use nodewright_controller::{
     catalog::Resource,
-    standing::{Flag, Standing},
+    node_status::{ConditionType, NodeStatus},
+    status::STOPPED,
 };
 use serde::Serialize;
 
@@ -51,173 +58,208 @@ impl Case<'_> {
             .conditions;
         conditions
             .iter()
-            .find(|it| it.reason == "RolloutStopped")
+            .find(|it| it.reason == STOPPED)
             .map(|it| it.message.as_str())
     }
 
-    pub fn steps(&self, standing: &Standing) -> Vec<Step> {
+    pub fn steps(&self, status: &NodeStatus) -> Vec<Step> {
+        let (node, name) = (&self.member.node.name, &self.resource.name);
+        let mut steps = self.for_reason(&status.reason);
+        if status.conditions.contains_key(&ConditionType::HalfChanged) {
+            steps.push(self.run(
+                &format!("nodewright node release {node}"),
+                "put workloads on the half-changed host",
+            ));
+        }
+        if self.resource.deleting && status.state() > State::Waiting {
+            steps.push(self.edit("mend the uninstall, if that fails"));
+            steps.push(self.run(
+                &format!("nodewright abandon {name}"),
+                "finish the deletion, and leave the packages as they are",
+            ));
+        }
+        if status.conditions.contains_key(&ConditionType::Drifted) {
+            for key in self.packages(|package| package.drift.is_some()) {
+                steps.push(self.run(
+                    &(self.package("logs", key) + " --tail 20"),
+                    "read its checks' output",
+                ));
+                steps.push(self.run(&self.package("rerun", key), "repair the drift"));
+            }
+        }
+        steps
+    }
+
+    /// It has no catch-all, so that a new reason does not compile without its advice.
+    fn for_reason(&self, reason: &Reason) -> Vec<Step> {
+        use Reason::*;
         let (node, name, home) = (
             &self.member.node.name,
             &self.resource.name,
             self.connection.namespace(),
         );
-        let object = self.cluster.definitions.object(self.resource);
-        let said = self
-            .member
-            .said()
-            .and_then(|report| report.resource(name, &self.resource.uid));
-        let packages = || {
-            said.into_iter()
-                .flat_map(|it| &it.packages)
-                .filter(|it| object.spec.packages.contains_key(it.0))
-        };
-        let package = |verb: &str, key: &str| {
-            format!("nodewright package {verb} {key} --nodewright {name} --node {node}")
-        };
-        let kind = <nodewright_api::crd::NodeWright as kube::Resource>::kind(&self.resource.group)
-            .to_lowercase();
-        let edit = |purpose| (format!("edit {kind} {name}"), purpose);
-        let again = (
-            format!("nodewright node reset {node} --nodewright {name}"),
-            "try again, once the cause is mended",
-        );
-        let pods = format!("get pods -A --field-selector spec.nodeName={node}");
-        let agent = match self.agent {
-            Some(pod) => (
-                format!("logs -n {home} {pod} --tail=30"),
-                "see what the agent says",
-            ),
-            None => (
-                format!("describe daemonset -n {home} nodewright-agent"),
-                "see why the node has no agent pod",
-            ),
-        };
-        let failed = packages().find_map(|(key, it)| Some((key, it.failure.as_ref()?.reason)));
-        let ran = |reason| {
-            matches!(
-                reason,
-                FailureReason::StepFailed | FailureReason::TimedOut | FailureReason::StepLost
+        let pods = || {
+            self.run(
+                &format!("get pods -A --field-selector spec.nodeName={node}"),
+                "see the pods",
             )
         };
-
-        let mut steps = match (standing.verdict.reason.as_str(), failed) {
-            ("Paused", _) => vec![(format!("nodewright resume {name}"), "let it go on")],
-            ("Disabled", _) => vec![(format!("nodewright enable {name}"), "let it run")],
-            ("Ignored", _) => vec![(
-                format!("nodewright node unignore {node}"),
+        let kubelet = || {
+            self.run(
+                &format!("describe node {node}"),
+                "see when its kubelet last spoke",
+            )
+        };
+        match reason {
+            // Nothing is wrong, or the message says what is waited for and until when.
+            Complete
+            | BeingRemoved { .. }
+            | Behind { .. }
+            | OutsideWindow { .. }
+            | Overruled { .. }
+            | Released { .. }
+            | RollCall
+            | Notice { .. }
+            | Disrupting
+            | Releasing
+            | Preparing
+            | AfterEarlierStage
+            | Soaking { .. }
+            | Unregistered => Vec::new(),
+            Paused => vec![self.run(&format!("nodewright resume {name}"), "let it go on")],
+            Disabled => vec![self.run(&format!("nodewright enable {name}"), "let it run")],
+            Ignored => vec![self.run(
+                &format!("nodewright node unignore {node}"),
                 "take the node back",
             )],
-            ("NoRevision" | "DeploymentPolicyNotFound", _) => vec![edit("mend the resource")],
-            ("TaintNotTolerable", _) => vec![edit(
-                "add the taint to additionalTolerations, or else remove it",
-            )],
-            ("Queued", _) if self.stop().is_some() => vec![
-                (
-                    format!("nodewright status {name}"),
+            NoRevision { .. } | DeploymentPolicyNotFound { .. } => {
+                vec![self.edit("mend the resource")]
+            }
+            TaintNotTolerable(_) => {
+                vec![self.edit("add the taint to additionalTolerations, or else remove it")]
+            }
+            UpstreamStateUnreadable { .. } => {
+                vec![self.run(&format!("describe node {node}"), "see the annotation")]
+            }
+            Queued | OnLastGoodRevision if self.stop().is_some() => vec![
+                self.run(
+                    &format!("nodewright status {name}"),
                     "see what stopped the rollout",
                 ),
-                (
-                    format!("nodewright dp reset {name}"),
+                self.run(
+                    &format!("nodewright dp reset {name}"),
                     "start again from the first batch",
                 ),
             ],
-            ("Queued" | "Barrier", _) => vec![(
-                "nodewright status".into(),
-                "see the nodes that it waits for",
-            )],
-            ("ProtectedPods" | "Draining" | "Terminating" | "Retiring", _) => {
-                vec![(pods, "see the pods")]
+            Queued | OnLastGoodRevision | Barrier { .. } => {
+                vec![self.run("nodewright status", "see the nodes that it waits for")]
             }
-            ("DrainBlocked" | "DrainTimedOut", _) => {
-                vec![
-                    ("get pdb -A".into(), "see the budgets"),
-                    (pods, "see the pods"),
-                ]
+            ProtectedPods { .. } | Draining { .. } | Terminating { .. } | Retiring(_) => {
+                vec![pods()]
             }
-            ("NodeDown", _) => vec![
-                (
-                    format!("describe node {node}"),
-                    "see when its kubelet last spoke",
-                ),
-                (
-                    format!("nodewright node release {node}"),
+            DrainBlocked { .. } | DrainTimedOut { .. } => {
+                vec![self.run("get pdb -A", "see the budgets"), pods()]
+            }
+            NodeDown => vec![
+                kubelet(),
+                self.run(
+                    &format!("nodewright node release {node}"),
                     "free its slot, if it will not be back soon",
                 ),
             ],
-            ("AgentSilent" | "ReportStale", _) if self.member.node.is_dead() => {
-                vec![(
-                    format!("describe node {node}"),
-                    "see when its kubelet last spoke",
-                )]
+            AgentSilent | RollCallUnanswered | ReportStale if self.member.node.is_dead() => {
+                vec![kubelet()]
             }
-            ("NoAgent" | "AgentSilent" | "ReportStale" | "ReportUnreadable", _) => vec![agent],
-            ("WriteFailed" | "ClaimsUnreadable", _) => {
-                vec![(
-                    format!("logs -n {home} -l app.kubernetes.io/component=controller"),
-                    "see what the controller says",
-                )]
+            NoAgent | AgentSilent | RollCallUnanswered | ReportStale | ReportUnreadable(_) => {
+                vec![self.agent()]
             }
-            ("SoakFailed" | "RebootLimit" | "Failed", _) => vec![again],
-            (_, Some((key, FailureReason::Cancelled))) => {
-                vec![
-                    edit("mend the package"),
-                    (package("rerun", key), "run it again as it is"),
-                ]
-            }
-            (_, Some((_, FailureReason::DiskFull | FailureReason::HostError))) => vec![agent],
-            (_, Some((key, reason))) if ran(reason) => vec![
-                (package("logs", key), "read the step's output"),
-                (package("rerun", key), "try again, once the cause is mended"),
-            ],
-            (_, Some((key, FailureReason::InterruptFailed))) => {
-                vec![
-                    agent,
-                    (package("rerun", key), "try again, once the cause is mended"),
-                ]
-            }
-            (_, Some(_)) => vec![edit(
-                "check the package's image, version and values; it is tried again by itself",
+            WriteFailed { .. } | ClaimsUnreadable(_) => vec![self.run(
+                &format!("logs -n {home} -l app.kubernetes.io/component=controller"),
+                "see what the controller says",
             )],
-            ("Working", _) => {
-                let running = packages()
-                    .filter(|(_, it)| it.state == nodewright_api::status::State::InProgress);
+            SoakFailed { .. } | RebootLimit { .. } | Failed => vec![self.run(
+                &format!("nodewright node reset {node} --nodewright {name}"),
+                "try again, once the cause is mended",
+            )],
+            Working { .. } => {
+                let running = self.packages(|package| package.state == State::InProgress);
                 running
-                    .map(|(key, _)| (package("logs", key) + " -f", "follow its output"))
+                    .map(|key| self.run(&(self.package("logs", key) + " -f"), "follow its output"))
                     .collect()
             }
-            _ if standing.verdict.state == nodewright_api::status::State::Erroring => vec![agent],
-            _ => Vec::new(),
+            PackageFailed { cause, .. } => self.for_failure(*cause),
+        }
+    }
+
+    fn for_failure(&self, cause: FailureReason) -> Vec<Step> {
+        use FailureReason::*;
+        let Some(key) = self.packages(|package| package.failure.is_some()).next() else {
+            return vec![self.agent()];
         };
-        if standing.flags.contains_key(&Flag::HalfChanged) {
-            steps.push((
-                format!("nodewright node release {node}"),
-                "put workloads on the half-changed host",
-            ));
+        let rerun = |purpose| self.run(&self.package("rerun", key), purpose);
+        match cause {
+            Cancelled => vec![
+                self.edit("mend the package"),
+                rerun("run it again as it is"),
+            ],
+            DiskFull | HostError => vec![self.agent()],
+            StepFailed | TimedOut | StepLost => vec![
+                self.run(&self.package("logs", key), "read the step's output"),
+                rerun("try again, once the cause is mended"),
+            ],
+            InterruptFailed => vec![self.agent(), rerun("try again, once the cause is mended")],
+            InvalidPackage | ValueMissing | RevisionUnavailable | ImageNotFound | Unauthorized
+            | RateLimited | WrongArchitecture | DigestMismatch | ImageTooLarge | InvalidImage
+            | RegistryUnreachable => vec![self.edit(
+                "check the package's image, version and values; it is tried again by itself",
+            )],
         }
-        if self.resource.deleting && standing.verdict.state > nodewright_api::status::State::Waiting
-        {
-            steps.push(edit("mend the uninstall, if that fails"));
-            steps.push((
-                format!("nodewright abandon {name}"),
-                "finish the deletion, and leave the packages as they are",
-            ));
+    }
+
+    /// The keys of those reported packages that the resource names too.
+    fn packages(&self, is_wanted: fn(&PackageReport) -> bool) -> impl Iterator<Item = &str> {
+        let named = &self.cluster.definitions.object(self.resource).spec.packages;
+        let reported = self
+            .member
+            .reported()
+            .and_then(|report| report.resource(&self.resource.name, &self.resource.uid));
+        let packages = reported.into_iter().flat_map(|it| &it.packages);
+        packages
+            .filter(move |(key, package)| named.contains_key(*key) && is_wanted(package))
+            .map(|(key, _)| key.as_str())
+    }
+
+    fn run(&self, arguments: &str, purpose: &'static str) -> Step {
+        Step {
+            command: self.connection.suggest(arguments),
+            purpose,
         }
-        let drifted = packages()
-            .filter(|(_, it)| it.drift.is_some() && standing.flags.contains_key(&Flag::Drifted));
-        for (key, _) in drifted {
-            steps.push((
-                package("logs", key) + " --tail 20",
-                "read its checks' output",
-            ));
-            steps.push((package("rerun", key), "repair the drift"));
+    }
+
+    fn package(&self, verb: &str, key: &str) -> String {
+        format!(
+            "nodewright package {verb} {key} --nodewright {} --node {}",
+            self.resource.name, self.member.node.name
+        )
+    }
+
+    fn edit(&self, purpose: &'static str) -> Step {
+        let kind = <NodeWright as kube::Resource>::kind(&self.resource.group).to_lowercase();
+        self.run(&format!("edit {kind} {}", self.resource.name), purpose)
+    }
+
+    fn agent(&self) -> Step {
+        let home = self.connection.namespace();
+        match self.agent {
+            Some(pod) => self.run(
+                &format!("logs -n {home} {pod} --tail=30"),
+                "see what the agent says",
+            ),
+            None => self.run(
+                &format!("describe daemonset -n {home} nodewright-agent"),
+                "see why the node has no agent pod",
+            ),
         }
-        steps
-            .into_iter()
-            .map(|(line, purpose)| Step {
-                command: self.connection.suggest(&line),
-                purpose,
-            })
-            .collect()
     }
 }
 
@@ -230,7 +272,7 @@ pub fn for_steps(connection: &Connection, member: &Member) -> Vec<Step> {
                 .all(|it| it.is_ascii_alphanumeric() || "-.".contains(it))
     };
     let running = member
-        .said()
+        .reported()
         .into_iter()
         .flat_map(|report| report.running());
     let cancel = |resource: &str, key: &str| {
@@ -251,9 +293,9 @@ pub fn for_steps(connection: &Connection, member: &Member) -> Vec<Step> {
 
 pub fn for_node(connection: &Connection, member: &Member) -> Option<Step> {
     let node = &member.node;
-    let handed_off = node.cordoned && node.annotations.contains_key(keys::HAND_OFF);
+
     let command = connection.suggest(&format!("uncordon {}", node.name));
-    handed_off.then_some(Step {
+    node.is_handed_off().then_some(Step {
         command,
         purpose: "end the hand-off, if that is for you to do",
     })

@@ -11,10 +11,11 @@ use kube::{Api, api::ListParams};
 use nodewright_api::{
     keys,
     protocol::Reboot,
+    reason::Reason,
     status::State,
     time::{self, Timestamp},
 };
-use nodewright_controller::{pod::Kind, standing::Verdict};
+use nodewright_controller::pod::Kind;
 use serde::Serialize;
 
 use self::marks::Owned;
@@ -37,7 +38,9 @@ struct Explanation {
     agent_pod: Option<String>,
     last_report: Option<Timestamp>,
     warnings: Vec<String>,
-    resources: Vec<Lane>,
+    /// Why it keeps its slot.
+    holds_slot_because: Option<String>,
+    resources: Vec<ResourceStatus>,
     running: Vec<Running>,
     /// Packages that are still on the host, of resources that no longer select the node.
     left_behind: Vec<PackageRow>,
@@ -49,10 +52,10 @@ struct Explanation {
 
 /// One resource on the node.
 #[derive(Serialize)]
-struct Lane {
+struct ResourceStatus {
     name: String,
     status: State,
-    reason: String,
+    reason: &'static str,
     message: String,
     since: Option<Timestamp>,
     notes: Vec<String>,
@@ -116,23 +119,16 @@ pub async fn run(connection: &Connection, name: &str, format: Format) -> Result<
     let (mut resources, mut next) = (Vec::new(), Vec::new());
     let mut flagged = false;
     for resource in &cluster.definitions.catalog.resources {
-        let Some((standing, _)) = assessment.tally.nodes[&member.node.uid]
-            .standings
-            .get(&resource.uid)
-        else {
+        let Some(status) = assessment.status(member, resource) else {
             continue;
         };
-        let Verdict {
-            state,
-            reason,
-            message,
-        } = standing.verdict.clone();
-        let flags = standing
-            .flags
+        let message = status.message();
+        let conditions = status
+            .conditions
             .iter()
             .filter(|(_, text)| !message.contains(*text));
-        let mut notes: Vec<String> = flags
-            .map(|(flag, text)| format!("{flag:?}: {text}"))
+        let mut notes: Vec<String> = conditions
+            .map(|(kind, text)| format!("{kind}: {text}"))
             .collect();
         flagged |= !notes.is_empty();
         let case = advice::Case {
@@ -142,15 +138,12 @@ pub async fn run(connection: &Connection, name: &str, format: Format) -> Result<
             resource,
             agent: agent.as_deref(),
         };
-        notes.extend(
-            (reason == "Queued")
-                .then(|| case.queue())
-                .into_iter()
-                .flatten(),
-        );
-        next.extend(case.steps(standing));
+        if matches!(status.reason, Reason::Queued | Reason::OnLastGoodRevision) {
+            notes.extend(case.queue());
+        }
+        next.extend(case.steps(status));
         let (since, packages) = (
-            cluster.since(member, resource, &standing.verdict),
+            cluster.since(member, resource, &status.reason),
             PackageRow::all(&cluster, member, resource),
         );
         let stored = cluster.definitions.object(resource).status.iter();
@@ -163,10 +156,10 @@ pub async fn run(connection: &Connection, name: &str, format: Format) -> Result<
                 .any(|note| note.starts_with(&format!("{kind}:")))
         });
         flagged |= resource.problem.is_some();
-        resources.push(Lane {
+        resources.push(ResourceStatus {
             name: resource.name.clone(),
-            status: state,
-            reason,
+            status: status.state(),
+            reason: status.reason.name(),
             message,
             since,
             notes,
@@ -175,7 +168,7 @@ pub async fn run(connection: &Connection, name: &str, format: Format) -> Result<
         });
     }
     let steps = member
-        .said()
+        .reported()
         .into_iter()
         .flat_map(|report| report.running());
     let running: Vec<Running> = steps
@@ -198,12 +191,12 @@ pub async fn run(connection: &Connection, name: &str, format: Format) -> Result<
     let exit = Exit::of(
         resources
             .iter()
-            .map(|lane| lane.status)
+            .map(|resource| resource.status)
             .chain(troubled.then_some(State::Blocked)),
     );
     let states = resources
         .iter()
-        .map(|lane| lane.status)
+        .map(|resource| resource.status)
         .chain(stranded.then_some(State::Blocked));
     let explanation = Explanation {
         node: name.into(),
@@ -212,6 +205,11 @@ pub async fn run(connection: &Connection, name: &str, format: Format) -> Result<
         agent_pod: agent,
         last_report: member.heard,
         warnings,
+        holds_slot_because: cluster
+            .decide(member)
+            .hold
+            .filter(|_| cluster.slots.slots.contains_key(&member.node.uid))
+            .map(|hold| hold.to_string()),
         resources,
         running,
         left_behind: cluster
@@ -220,7 +218,7 @@ pub async fn run(connection: &Connection, name: &str, format: Format) -> Result<
             .collect(),
         marks: marks::of(&member.node, &stored[0], &cluster.definitions.settings),
         reboots: member
-            .said()
+            .reported()
             .map(|report| report.reboots.clone())
             .unwrap_or_default(),
         events: events.unwrap_or_default(),
@@ -285,29 +283,32 @@ impl Explanation {
         self.warnings
             .iter()
             .for_each(|warning| page.put(0, WARNING, format!("Warning: {warning}")));
+        if let Some(hold) = &self.holds_slot_because {
+            page.line(format!("It keeps its slot because {hold}."));
+        }
         if self.resources.is_empty() {
             page.line("No resource selects this node.");
         }
-        for lane in &self.resources {
-            let reason = if lane.status == State::Complete {
+        for resource in &self.resources {
+            let reason = if resource.status == State::Complete {
                 String::new()
             } else {
-                format!(", {}", lane.reason)
+                format!(", {}", resource.reason)
             };
-            let since = lane
+            let since = resource
                 .since
                 .map(|at| format!(", since {at:.0} ({})", ago(at)))
                 .unwrap_or_default();
             page.gap();
-            let state = (colour(lane.status), lane.status.as_str());
+            let state = (colour(resource.status), resource.status.as_str());
             page.pieces(&[
-                (BOLD, &lane.name),
+                (BOLD, &resource.name),
                 (PLAIN, "  "),
                 state,
                 (PLAIN, &reason),
                 (PLAIN, &since),
             ]);
-            for text in [&lane.message].into_iter().chain(&lane.notes) {
+            for text in [&resource.message].into_iter().chain(&resource.notes) {
                 let mut lines = text.lines();
                 lines
                     .next()
@@ -315,7 +316,7 @@ impl Explanation {
                     .for_each(|line| page.put(2, PLAIN, line));
                 lines.for_each(|line| page.pieces(&[(DIM, "  | "), (PLAIN, line)]));
             }
-            for (kind, message) in &lane.conditions {
+            for (kind, message) in &resource.conditions {
                 page.put(
                     2,
                     WARNING,
@@ -325,7 +326,7 @@ impl Explanation {
                     ),
                 );
             }
-            let rows = lane.packages.iter().map(|it| {
+            let rows = resource.packages.iter().map(|it| {
                 let (state, stage) = (
                     it.state.as_str().into(),
                     it.stage.map_or("", |it| it.as_str()).into(),

@@ -2,8 +2,7 @@
 
 use nodewright_api::{protocol::Batch, spec::Growth};
 
-use super::Outcome;
-use crate::tally::Part;
+use crate::{compartment::Compartment, request::Outcome};
 
 /// How many more nodes the batch takes.
 pub fn room(batch: &Batch) -> usize {
@@ -21,8 +20,8 @@ pub fn score(batch: &mut Batch, outcome: Outcome) {
 }
 
 /// Opens the first batch, or the next one if no member of the current one is left.
-pub fn turn_over(batch: &mut Batch, part: &Part, has_members: bool) {
-    let Some((growth, rules)) = part.pace.batches() else {
+pub fn turn_over(batch: &mut Batch, compartment: &Compartment, has_members: bool) {
+    let Some((growth, rules)) = compartment.pace.batches() else {
         return;
     };
     let state = &mut batch.state;
@@ -39,7 +38,7 @@ pub fn turn_over(batch: &mut Batch, part: &Part, has_members: bool) {
     if over && scored > 0 {
         let passed = u64::from(batch.succeeded) * 100
             >= u64::from(scored) * u64::from(rules.batch_threshold);
-        let careful = part.percent_complete() < rules.safety_limit;
+        let careful = compartment.percent_complete() < rules.safety_limit;
         state.consecutive_failures = if passed {
             0
         } else {
@@ -83,8 +82,8 @@ mod tests {
     /// The room in each batch, after batches that wholly succeed (`true`) or fail.
     fn sizes(strategy: Value, complete: usize, results: &[bool]) -> Vec<usize> {
         let pace = from_value(json!({"budget": {"count": 100}, "strategy": strategy})).unwrap();
-        let (part, mut batch) = (
-            Part {
+        let (compartment, mut batch) = (
+            Compartment {
                 pace,
                 nodes: 100,
                 complete,
@@ -92,7 +91,7 @@ mod tests {
             },
             Batch::default(),
         );
-        turn_over(&mut batch, &part, false);
+        turn_over(&mut batch, &compartment, false);
         let mut sizes = vec![room(&batch)];
         for passed in results {
             batch.admitted = batch.size;
@@ -106,7 +105,7 @@ mod tests {
                     },
                 )
             });
-            turn_over(&mut batch, &part, false);
+            turn_over(&mut batch, &compartment, false);
             sizes.push(room(&batch));
         }
         sizes

@@ -1,283 +1,240 @@
-//! Which pods must leave a node, which must not be touched, and what to do about each now.
-
-use std::time::Duration;
+//! Emptying an isolated node: what to do about each pod now.
 
 use nodewright_api::{
-    keys,
-    ledger::{Cycle, Phase, terminating_taint},
+    ledger::{Cycle, Phase},
     protocol::Notice,
-    spec::{DrainConfig, Selector},
-    status::State,
+    reason::Reason,
+    spec::DrainConfig,
     text,
-    time::{self, GoDuration},
+    time::{self, GoDuration, Timestamp},
 };
 
-use super::{Pass, PodAction};
+use super::{
+    effects::{Effects, PodAction},
+    observation::Observation,
+    pods::{self, Pods},
+    roll_call,
+};
 use crate::{
     catalog::Resource,
     pod::{Kind, PodView},
-    standing::{Flag, Verdict},
 };
 
-/// A PodDisruptionBudget refuses for a while in any busy cluster. Only after this long does a batch go on without
-/// the node.
-const STUCK_AFTER: Duration = Duration::from_secs(300);
-
-pub(super) enum Drain {
-    Waiting,
-    /// With what is still there.
-    TimedOut(String),
+/// How far a drain has come, in the order in which it gets there.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Drain {
+    /// The pods have yet to be listed.
+    Listing,
+    Protected {
+        pods: String,
+    },
+    /// The pods have been told, and may end by themselves until then.
+    Notice {
+        evict_at: Timestamp,
+    },
+    RollCall,
+    /// The cordon is stored before the first eviction.
+    Cordoning,
+    Evicting {
+        pods: String,
+    },
+    Blocked {
+        blockers: String,
+    },
     Empty,
 }
 
-pub(super) struct Pods<'a> {
-    /// Never evicted; the node waits.
-    pub protected: Vec<&'a PodView>,
-    pub leaving: Vec<&'a PodView>,
-}
-
-fn config(resource: Option<&Resource>) -> &DrainConfig {
-    resource.map_or(&DrainConfig::DEFAULT, |resource| {
-        &resource.spec.drain_config
-    })
-}
-
-fn names(pods: &[&PodView]) -> String {
-    text::list(pods.iter().map(ToString::to_string), pods.len())
-}
-
-pub(super) fn waits_for(protected: &[&PodView]) -> Verdict {
-    Verdict::new(
-        State::Blocked,
-        "ProtectedPods",
-        format!("waits for protected pods to end: {}", names(protected)),
-    )
-}
-
-impl<'a> Pass<'a> {
-    /// `resource` is `None` for retirement, which respects the protections of every resource on the node.
-    pub(super) fn sort_pods(&mut self, resource: Option<&Resource>) -> Option<Pods<'a>> {
-        let super::Facts {
-            node,
-            catalog,
-            now,
-            elsewhere,
-            ..
-        } = self.facts;
-        let speaks = |it: &&Resource| {
-            resource.map_or_else(|| it.selects(node), |resource| resource.uid == it.uid)
-        };
-        let selectors: Vec<&Selector> = catalog
-            .resources
-            .iter()
-            .filter(speaks)
-            .map(|it| &it.spec.pod_non_interrupt_labels)
-            .collect();
-        let cycle = self.old.cycle.as_ref();
-        let isolation = cycle
-            .map(|cycle| cycle.isolation)
-            .or(resource.map(|it| it.spec.isolation))
-            .unwrap_or_default();
-        let mut pods = Pods {
-            protected: Vec::new(),
-            leaving: Vec::new(),
-        };
-        for pod in self.facts.pods? {
-            let leaves = match pod.kind {
-                Kind::OurAgent => continue,
-                // It tolerates our marks, so its replacement may land here again; that one stays.
-                Kind::OurController => {
-                    let old = |cycle: &Cycle| {
-                        pod.created.as_second() < cycle.started.as_second()
-                            && cycle.permit.is_none()
-                    };
-                    pods.leaving
-                        .extend((elsewhere && cycle.is_some_and(old)).then_some(pod));
-                    continue;
-                }
-                Kind::Mirror => false,
-                Kind::DaemonSet if config(resource).ignore_daemon_sets => false,
-                _ => !pod.tolerates_isolation(isolation),
-            };
-            if pod.is_protected(&selectors, now) {
-                pod.shielded_until
-                    .into_iter()
-                    .for_each(|until| self.wake_at(until));
-                pods.protected.push(pod);
-            } else if leaves {
-                pods.leaving.push(pod);
-            }
+impl Drain {
+    pub fn reason(&self) -> Option<Reason> {
+        match self.clone() {
+            Self::Listing | Self::Cordoning | Self::Empty => None,
+            Self::Protected { pods } => Some(Reason::ProtectedPods { pods }),
+            Self::Notice { evict_at } => Some(Reason::Notice { evict_at }),
+            Self::RollCall => Some(Reason::RollCall),
+            Self::Evicting { pods } => Some(Reason::Draining { pods }),
+            Self::Blocked { blockers } => Some(Reason::DrainBlocked { blockers }),
         }
-        self.effects.follow_pods |= !(pods.protected.is_empty() && pods.leaving.is_empty());
-        Some(pods)
     }
+}
 
-    /// Whether the node is fresh or handed off, and runs no pod that a drain would touch.
-    pub(super) fn has_nothing_to_interrupt(&mut self, resource: &Resource) -> bool {
-        let node = self.facts.node;
-        if !(self.is_new() || (node.cordoned && node.annotations.contains_key(keys::HAND_OFF))) {
-            return false;
-        }
-        if let Some(cycle) = &self.old.cycle {
-            return cycle.exempt;
-        }
-        self.effects.needs_pods = true;
-        self.sort_pods(Some(resource))
-            .is_some_and(|pods| pods.protected.is_empty() && pods.leaving.is_empty())
-    }
+pub struct Plan {
+    pub drain: Drain,
+    pub timed_out: bool,
+    /// Signals for the agent to send.
+    pub notice: Option<Notice>,
+    pub effects: Effects,
+}
 
-    /// Moves the cycle between its phases up to the point where a permit could be issued.
-    pub(super) fn drain(&mut self, cycle: &mut Cycle, resource: Option<&Resource>) -> Drain {
-        let Some(Pods { protected, leaving }) = self.sort_pods(resource) else {
-            return Drain::Waiting;
-        };
-        let (now, config) = (self.facts.now, config(resource));
-        let notice = resource
-            .and_then(|resource| resource.spec.notice)
-            .and_then(GoDuration::non_zero);
-        if let Some(notice) = notice.filter(|_| cycle.phase == Phase::Isolated) {
-            let evict_at = time::after(cycle.started, notice);
-            let pods = || {
-                protected
-                    .iter()
-                    .chain(&leaving)
-                    .filter(|pod| !pod.terminating && pod.kind != Kind::OurController)
-            };
-            let untold = pods().filter(|pod| !pod.told);
-            self.effects
+/// `resource` is `None` for retirement.
+pub fn plan(seen: &Observation, cycle: &Cycle, resource: Option<&Resource>) -> Plan {
+    let mut plan = Plan {
+        drain: Drain::Listing,
+        timed_out: false,
+        notice: None,
+        effects: Effects::default(),
+    };
+    let Some(pods) = pods::sort(seen, resource) else {
+        return plan;
+    };
+    plan.effects = pods.follow(seen);
+
+    let notice = resource
+        .and_then(|it| it.spec.notice)
+        .and_then(GoDuration::non_zero);
+    let evict_at = notice
+        .filter(|_| cycle.phase == Phase::Isolated)
+        .map(|notice| time::after(cycle.started, notice));
+    let audience = audience(&pods);
+    if let Some(evict_at) = evict_at {
+        for pod in audience.iter().filter(|pod| !pod.told) {
+            plan.effects
                 .pod_actions
-                .extend(untold.map(|pod| ((*pod).clone(), PodAction::Tell(evict_at))));
-            // A pod that is signalled finds the time in its annotation.
-            let signals = pods()
-                .filter(|pod| pod.told)
-                .flat_map(|pod| pod.signals.clone())
-                .collect();
-            self.notice = Some(Notice {
-                ticket: cycle.ticket,
-                signals,
-            })
-            .filter(|notice| !notice.signals.is_empty());
-            if protected.is_empty()
-                && pods().next().is_some()
-                && !self.has_come(cycle.started, notice)
-            {
-                let message = format!("its pods have been told, and are evicted at {evict_at:.0}");
-                self.turn = Some(Verdict::new(State::InProgress, "Notice", message));
-                self.waits_for_pods = true;
-                return Drain::Waiting;
-            }
+                .push(((*pod).clone(), PodAction::Tell(evict_at)));
         }
-        if !protected.is_empty() {
-            // Long waits happen under the taint, where an admin's `kubectl cordon` still takes effect.
-            cycle.phase = if cycle.permit.is_none() {
-                Phase::Isolated
-            } else {
-                Phase::Down
-            };
-            self.turn = Some(waits_for(&protected));
-            self.waits_for_pods = true;
-            return Drain::Waiting;
-        }
-        if resource.is_some() && !cycle.exempt && !self.has_answered() {
-            self.turn = Some(super::roll_call::awaits_answer());
-            return Drain::Waiting;
-        }
-        let since = match cycle.phase {
-            Phase::Draining(_) | Phase::Down if leaving.is_empty() => return Drain::Empty,
-            Phase::Draining(since) => since,
-            _ => {
-                cycle.phase = Phase::Draining(now);
-                return Drain::Waiting;
-            }
-        };
+        plan.notice = signals(&audience, cycle.ticket);
+    }
 
-        let forbidden = |pod: &PodView| match () {
-            () if pod.terminating => None,
-            () if pod.kind == Kind::Bare && !config.force => {
-                Some("it has no controller, and drainConfig.force is false")
-            }
-            () if pod.has_empty_dir && !config.delete_empty_dir_data => {
-                Some("it has an emptyDir, and drainConfig.deleteEmptyDirData is false")
-            }
-            () => None,
+    let config = pods::drain_config(resource);
+    plan.drain = if !pods.protected.is_empty() {
+        Drain::Protected {
+            pods: pods::names(&pods.protected),
+        }
+    } else if let Some(evict_at) = evict_at.filter(|at| seen.now < *at && !audience.is_empty()) {
+        plan.effects.wake_at(evict_at, seen.now);
+        Drain::Notice { evict_at }
+    } else if resource.is_some() && !cycle.exempt && !roll_call::is_answered(seen) {
+        Drain::RollCall
+    } else if pods.leaving.is_empty() && cycle.phase != Phase::Isolated {
+        Drain::Empty
+    } else if let Phase::Draining(since) = cycle.phase {
+        if let Some(timeout) = config.timeout.and_then(GoDuration::non_zero) {
+            let deadline = time::after(since, timeout);
+            plan.effects.wake_at(deadline, seen.now);
+            plan.timed_out = deadline <= seen.now;
+        }
+        let (drain, evictions) = evict(&pods.leaving, config, seen.now);
+        plan.effects.add(evictions);
+        drain
+    } else {
+        Drain::Cordoning
+    };
+    plan
+}
+
+/// The pods that are owed notice.
+fn audience<'a>(pods: &Pods<'a>) -> Vec<&'a PodView> {
+    let all = pods.protected.iter().chain(&pods.leaving).copied();
+    all.filter(|pod| !pod.terminating && pod.kind != Kind::OurController)
+        .collect()
+}
+
+/// A pod is signalled only once it can find the time in its annotation.
+fn signals(audience: &[&PodView], ticket: u64) -> Option<Notice> {
+    let told = audience.iter().filter(|pod| pod.told);
+    let notice = Notice {
+        ticket,
+        signals: told.flat_map(|pod| pod.signals.clone()).collect(),
+    };
+    Some(notice).filter(|notice| !notice.signals.is_empty())
+}
+
+fn evict(leaving: &[&PodView], config: &DrainConfig, now: Timestamp) -> (Drain, Effects) {
+    let running = || leaving.iter().filter(|pod| !pod.terminating);
+    let mut effects = Effects::default();
+    let mut blockers: Vec<String> = running()
+        .filter_map(|pod| Some(format!("{pod}: {}", prohibition(pod, config)?)))
+        .collect();
+    // As with `kubectl drain`, no pod is evicted for a drain that cannot finish.
+    if blockers.is_empty() {
+        let eviction = PodAction::Evict {
+            grace: config.grace_period.map(|grace| grace.0),
+            by_deletion: config.disable_eviction,
         };
-        let mut blockers: Vec<String> = leaving
-            .iter()
-            .filter_map(|pod| Some(format!("{pod}: {}", forbidden(pod)?)))
-            .collect();
-        // As with `kubectl drain`, no pod is evicted for a drain that cannot finish.
-        let possible = blockers.is_empty();
-        let mut evictions = Vec::new();
-        for pod in leaving.iter().filter(|pod| possible && !pod.terminating) {
+        for pod in running() {
             if let Some((why, retry_at)) = &pod.refusal {
                 blockers.push(format!("{pod}: {why}"));
-                if !self.has_come(*retry_at, Duration::ZERO) {
+                if now < *retry_at {
+                    effects.wake_at(*retry_at, now);
                     continue;
                 }
             }
-            let grace = config.grace_period.map(|grace| grace.0);
-            evictions.push((
-                (*pod).clone(),
-                PodAction::Evict {
-                    grace,
-                    by_deletion: config.disable_eviction,
-                },
-            ));
-        }
-        let what = if blockers.is_empty() {
-            format!("waits for {}", names(&leaving))
-        } else {
-            text::list(&blockers, blockers.len())
-        };
-        let timed_out = config
-            .timeout
-            .and_then(GoDuration::non_zero)
-            .is_some_and(|timeout| self.has_come(since, timeout));
-        self.effects.pod_actions.extend(evictions);
-        if blockers.is_empty() {
-            self.turn = Some(Verdict::new(State::InProgress, "Draining", &what));
-        } else {
-            self.turn = Some(Verdict::new(State::Blocked, "DrainBlocked", &what));
-            resource
-                .into_iter()
-                .for_each(|resource| self.flag(&resource.uid, Flag::DrainBlocked, what.clone()));
-        }
-        if timed_out {
-            Drain::TimedOut(text::head(&what, 512).to_owned())
-        } else {
-            Drain::Waiting
+            effects.pod_actions.push(((*pod).clone(), eviction));
         }
     }
+    let drain = if blockers.is_empty() {
+        Drain::Evicting {
+            pods: pods::names(leaving),
+        }
+    } else {
+        Drain::Blocked {
+            blockers: text::list(&blockers, blockers.len()),
+        }
+    };
+    (drain, effects)
+}
 
-    pub(super) fn drain_is_stuck(&mut self) -> bool {
-        let blocked = self
-            .turn
-            .as_ref()
-            .is_some_and(|verdict| verdict.state == State::Blocked);
-        let Some(Cycle {
-            phase: Phase::Draining(since),
-            ..
-        }) = self.old.cycle
-        else {
-            return false;
-        };
-        blocked && self.has_come(since, STUCK_AFTER)
+fn prohibition(pod: &PodView, config: &DrainConfig) -> Option<&'static str> {
+    if pod.kind == Kind::Bare && !config.force {
+        Some("it has no controller, and drainConfig.force is false")
+    } else if pod.has_empty_dir && !config.delete_empty_dir_data {
+        Some("it has an emptyDir, and drainConfig.deleteEmptyDirData is false")
+    } else {
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::decide::example::{Example, at, check};
+
+    /// How far the drain is, how many pods are acted on, and when to look again.
+    fn planned(example: &Example) -> (Drain, usize, Option<Timestamp>) {
+        let seen = example.observe();
+        let plan = plan(&seen, seen.cycle().unwrap(), seen.catalog.resources.first());
+        (
+            plan.drain,
+            plan.effects.pod_actions.len(),
+            plan.effects.wake,
+        )
     }
 
-    /// Whether pods that the Terminating taint evicts are still there.
-    pub(super) fn wait_for_daemons(&mut self) -> bool {
-        let Some(pods) = self.facts.pods else {
-            return true;
+    fn add(it: &mut Example, change: fn(&mut PodView)) {
+        let mut pod = PodView::default();
+        change(&mut pod);
+        it.add_pod(pod);
+    }
+
+    fn give_notice(it: &mut Example) {
+        it.enter(Phase::Isolated);
+        it.set(json!({"notice": "30s"}));
+    }
+
+    #[test]
+    fn each_kind_of_pod_is_evicted_waited_for_or_left() {
+        let pods = || "default/job".to_owned();
+        let blocked = |why: &str| Drain::Blocked {
+            blockers: format!("default/job: {why}"),
         };
-        let leaves =
-            |pod: &&PodView| pod.kind != Kind::Mirror && !pod.tolerates(&terminating_taint());
-        let leaving: Vec<&PodView> = pods.iter().filter(leaves).collect();
-        self.turn = Some(Verdict::new(
-            State::InProgress,
-            "Terminating",
-            format!("waits for {}", names(&leaving)),
-        ));
-        self.effects.follow_pods |= !leaving.is_empty();
-        !leaving.is_empty()
+        #[rustfmt::skip]
+        check(Example::draining, planned, vec![
+            ("none", |_| {}, (Drain::Empty, 0, None)),
+            ("not listed", |it| it.pods = None, (Drain::Listing, 0, None)),
+            ("managed", |it| add(it, |_| {}), (Drain::Evicting { pods: pods() }, 1, None)),
+            ("terminating", |it| add(it, |pod| pod.terminating = true), (Drain::Evicting { pods: pods() }, 0, None)),
+            ("of a DaemonSet", |it| add(it, |pod| pod.kind = Kind::DaemonSet), (Drain::Empty, 0, None)),
+            ("static", |it| add(it, |pod| pod.kind = Kind::Mirror), (Drain::Empty, 0, None)),
+            ("protected for a time", |it| add(it, |pod| pod.shielded_until = Some(at(9))), (Drain::Protected { pods: pods() }, 0, Some(at(9)))),
+            ("refused a moment ago", |it| add(it, |pod| pod.refusal = Some(("429".into(), at(2)))), (blocked("429"), 0, Some(at(2)))),
+            ("refused long ago", |it| add(it, |pod| pod.refusal = Some(("429".into(), at(0)))), (blocked("429"), 1, None)),
+            ("bare, beside another", |it| { it.set(json!({"drainConfig": {"force": false}})); add(it, |_| {}); add(it, |pod| pod.kind = Kind::Bare) },
+                (blocked("it has no controller, and drainConfig.force is false"), 0, None)),
+            ("owed notice", |it| { give_notice(it); add(it, |_| {}) }, (Drain::Notice { evict_at: at(30) }, 1, Some(at(30)))),
+            ("its notice is over", |it| { give_notice(it); add(it, |pod| pod.told = true); it.now = at(30) }, (Drain::Cordoning, 0, None)),
+            ("nobody to tell", give_notice, (Drain::Cordoning, 0, None)),
+            ("the agent has not answered", |it| { add(it, |_| {}); it.grant.roll_call = None }, (Drain::RollCall, 0, None)),
+        ]);
     }
 }

@@ -1,178 +1,212 @@
 //! The gate, the hand-off, and `cordon: true`.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use nodewright_api::{
+    id::BootId,
     keys,
     ledger::{Claim, Mark},
-    time,
+    time::{self, Timestamp},
 };
 
-use super::{Event, Lane, Pass};
-
-/// Karpenter copies a node's start-up taints onto it again when it removes this one.
-pub(super) const UNREGISTERED: &str = "karpenter.sh/unregistered";
+use super::{effects::Effects, marks::Marks, observation::Observation, progress::Progress};
+use crate::{catalog::Resource, event::Event};
 
 /// A node that has been open to workloads for longer than this has served, whatever runs on it now.
 const JOINING: Duration = Duration::from_secs(60);
 /// Deleted resources whose `cordon: true` is remembered.
 const CORDONS_REMEMBERED: usize = 32;
 
-impl Pass<'_> {
-    pub(super) fn is_gated(&self) -> bool {
-        let gates = self.facts.settings.gates();
-        self.facts.node.taints().any(|taint| gates.contains(taint))
+pub struct Gate {
+    /// For the ledger's fields of these names.
+    pub released: Option<BootId>,
+    pub cordoned: BTreeSet<String>,
+    pub marks: Marks,
+    pub effects: Effects,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Step {
+    Open,
+    /// For `autoTaintNewNodes`, which the first resource has asked for since this time.
+    Close {
+        since: Timestamp,
+    },
+    /// Our own claim stays, even if a person has removed its taint, so that the taint is not put back.
+    KeepClosed,
+    Leave,
+}
+
+pub fn is_unregistered(seen: &Observation) -> bool {
+    seen.node
+        .taints()
+        .any(|taint| taint.key == keys::UNREGISTERED)
+}
+
+/// Whether the host has rebooted since it was released, and must run its packages again.
+fn must_reapply(seen: &Observation) -> bool {
+    let released = seen.ledger.released.as_ref();
+    seen.settings.reapply_on_reboot && released.is_some_and(|boot| *boot != seen.node.boot_id)
+}
+
+fn choose(seen: &Observation, required: &[&Progress]) -> Step {
+    if required.is_empty() {
+        return Step::Leave;
     }
-
-    pub(super) fn is_unregistered(&self) -> bool {
-        self.facts
-            .node
-            .taints()
-            .any(|taint| taint.key == UNREGISTERED)
+    let is_finished = required.iter().all(|progress| progress.goals.finished);
+    let is_ignored = seen.node.is_ignored();
+    if seen.gated && is_finished && !is_ignored && !is_unregistered(seen) {
+        return Step::Open;
     }
+    if seen.ledger.claims.contains_key(&Claim::Gate) && (seen.gated || !is_finished) {
+        return Step::KeepClosed;
+    }
+    if seen.gated || is_finished || is_ignored {
+        return Step::Leave;
+    }
+    let tainting = required
+        .iter()
+        .map(|progress| progress.resource)
+        .filter(|it| it.spec.auto_taint_new_nodes && !it.is_skipped());
+    match tainting.map(|resource| resource.created).min() {
+        Some(since) if seen.node.is_new() || must_reapply(seen) => Step::Close { since },
+        _ => Step::Leave,
+    }
+}
 
-    pub(super) fn gate(&mut self, lanes: &[Lane]) {
-        let super::Facts {
-            node,
-            settings,
-            catalog,
-            ..
-        } = self.facts;
-        let live = || lanes.iter().filter(|lane| !lane.resource.deleting);
-        let required: Vec<&Lane> = live()
-            .filter(|lane| lane.resource.spec.runtime_required)
-            .collect();
-        let (gated, ignored) = (self.is_gated(), node.is_ignored());
-        let finished = required.iter().all(|lane| lane.finished);
-        let opens =
-            gated && finished && !required.is_empty() && !ignored && !self.is_unregistered();
+pub fn decide(seen: &Observation, all: &[Progress]) -> Gate {
+    let (node, settings) = (seen.node, seen.settings);
+    let live = || all.iter().filter(|progress| !progress.resource.deleting);
+    let required: Vec<&Progress> = live()
+        .filter(|progress| progress.resource.spec.runtime_required)
+        .collect();
+    let step = choose(seen, &required);
+    let asks_for_hand_off = required
+        .iter()
+        .any(|it| it.resource.spec.runtime_required_cordon_after);
+    let hands_off = step == Step::Open && (settings.cordon_post_runtime || asks_for_hand_off);
 
-        let tainting = required
-            .iter()
-            .map(|lane| lane.resource)
-            .filter(|it| it.spec.auto_taint_new_nodes && !it.is_skipped());
-        let auto = tainting.map(|resource| resource.created).min();
-        let rebooted = settings.reapply_on_reboot
-            && self
-                .old
-                .released
-                .as_ref()
-                .is_some_and(|boot| *boot != node.boot_id);
-        let taints =
-            auto.is_some() && !gated && !ignored && (node.is_new() || rebooted) && !finished;
-        // A claim whose taint a person has removed stays too, so that the taint is not put back.
-        let ours = self
-            .old
-            .claims
-            .get(&Claim::Gate)
-            .filter(|_| !required.is_empty() && !opens && (gated || !finished));
-        if let Some(marks) = ours {
-            self.claim(Claim::Gate, marks.iter().cloned());
-        } else if taints {
-            self.claim(
-                Claim::Gate,
-                [Mark::Taint(settings.runtime_required_taint.clone())],
-            );
-            // Storage and control-plane nodes serve with no pod that a drain would touch.
-            if Some(node.created) <= auto || time::after(node.created, JOINING) < self.facts.now {
-                self.wanted
-                    .ledger
-                    .released
-                    .get_or_insert(node.boot_id.clone());
-            }
-            self.effects.events.extend(
-                rebooted.then(|| Event::normal("GateClosed", "packages run again after a reboot")),
-            );
-        } else if opens
-            || (!gated
-                && !lanes.is_empty()
-                && (self.old.released.is_none() || (rebooted && finished)))
-        {
-            self.wanted.ledger.released = Some(node.boot_id.clone());
-        }
-
-        let hands_off = opens
-            && (settings.cordon_post_runtime
-                || required
-                    .iter()
-                    .any(|it| it.resource.spec.runtime_required_cordon_after));
-        if opens {
-            self.wanted.lift = settings.gates().into();
-            let note = if hands_off {
+    let mut gate = Gate {
+        released: seen.ledger.released.clone(),
+        cordoned: seen.ledger.cordoned.clone(),
+        marks: Marks::default(),
+        effects: Effects::default(),
+    };
+    match step {
+        Step::Open => {
+            gate.released = Some(node.boot_id.clone());
+            gate.marks.lift = settings.gates().into();
+            let rest = if hands_off {
                 ", and cordoned the node for someone else to uncordon"
             } else {
                 ""
             };
-            self.effects.events.push(Event::normal(
+            gate.effects.events.push(Event::normal(
                 "GateOpened",
-                format!("removed the runtime-required taint{note}"),
+                format!("removed the runtime-required taint{rest}"),
             ));
-        } else if gated
-            && required.is_empty()
-            && node.is_selectable()
-            && !self.old.claims.contains_key(&Claim::Gate)
-        {
-            let note = "the node keeps the runtime-required taint, because no resource with runtimeRequired selects it";
-            self.effects
-                .remarks
-                .insert(Event::warning("NoRequiredResource", note));
         }
-        if hands_off {
-            self.wanted.hand_over.insert(Mark::Cordon);
+        Step::Close { since } => {
+            gate.marks.claim(
+                Claim::Gate,
+                [Mark::Taint(settings.runtime_required_taint.clone())],
+            );
+            // Storage and control-plane nodes serve with no pod that a drain would touch.
+            if node.created <= since || time::after(node.created, JOINING) < seen.now {
+                gate.released.get_or_insert(node.boot_id.clone());
+            }
+            if must_reapply(seen) {
+                gate.effects.events.push(Event::normal(
+                    "GateClosed",
+                    "packages run again after a reboot",
+                ));
+            }
         }
-        let (annotation, claimed) = (
-            Mark::Annotation(keys::HAND_OFF.into()),
-            self.old.claims.contains_key(&Claim::HandOff),
-        );
-        let inherited = !claimed && !ignored && node.has(&annotation);
-        self.wanted
-            .adopt
-            .extend(inherited.then(|| annotation.clone()));
-        if hands_off || (node.cordoned && (claimed || inherited)) {
+        Step::KeepClosed => gate.marks.keep(Claim::Gate, seen.ledger),
+        Step::Leave if seen.gated => {
+            if required.is_empty()
+                && node.is_selectable()
+                && !seen.ledger.claims.contains_key(&Claim::Gate)
+            {
+                let note = "the node keeps the runtime-required taint, because no resource with runtimeRequired selects it";
+                gate.effects
+                    .remarks
+                    .insert(Event::warning("NoRequiredResource", note));
+            }
+        }
+        Step::Leave => {
+            let has_reapplied =
+                must_reapply(seen) && required.iter().all(|progress| progress.goals.finished);
+            if !all.is_empty() && (gate.released.is_none() || has_reapplied) {
+                gate.released = Some(node.boot_id.clone());
+            }
+        }
+    }
+    gate.follow_hand_off(seen, hands_off);
+    if !node.is_ignored() {
+        for progress in live().filter(|progress| progress.goals.finished || step == Step::Open) {
+            gate.cordon_once(progress.resource);
+        }
+    }
+    gate.forget_old_cordons(seen);
+    gate.effects.needs_fresh_catalog = gate.cordoned != seen.ledger.cordoned;
+    gate
+}
+
+impl Gate {
+    fn follow_hand_off(&mut self, seen: &Observation, begins: bool) {
+        let annotation = Mark::Annotation(keys::HAND_OFF.into());
+        let is_claimed = seen.ledger.claims.contains_key(&Claim::HandOff);
+        let is_upstreams = !is_claimed && !seen.node.is_ignored() && seen.node.has(&annotation);
+        if is_upstreams {
+            self.marks.adopt.insert(annotation.clone());
+        }
+        if begins {
+            self.marks.hand_over.insert(Mark::Cordon);
+        }
+        if begins || (seen.node.cordoned && (is_claimed || is_upstreams)) {
             // The cordon is not among the marks: it is never ours to lift.
-            self.claim(
+            self.marks.claim(
                 Claim::HandOff,
                 Mark::shields().into_iter().chain([annotation]),
             );
-        } else if claimed {
+        } else if is_claimed {
             self.effects.events.push(Event::normal(
                 "HandOffEnded",
                 "someone has uncordoned the node",
             ));
         }
+    }
 
-        let cordoned = &mut self.wanted.ledger.cordoned;
-        for resource in live()
-            .filter(|lane| (lane.finished || opens) && !ignored)
-            .map(|lane| lane.resource)
-        {
-            let by_uid = [&resource.uid]
-                .into_iter()
-                .chain(&resource.succeeds)
-                .any(|uid| cordoned.contains(uid.as_str()));
-            if resource.spec.cordon
-                && !resource.is_skipped()
-                && cordoned.insert(resource.name.clone())
-                && !by_uid
-            {
-                self.wanted.hand_over.insert(Mark::Cordon);
-                self.effects.events.push(Event::normal(
-                    "Cordoned",
-                    format!("{} has cordon: true", resource.name),
-                ));
-            }
+    fn cordon_once(&mut self, resource: &Resource) {
+        if !resource.spec.cordon || resource.is_skipped() {
+            return;
         }
+        let mut uids = [&resource.uid].into_iter().chain(&resource.succeeds);
+        let is_known_by_uid = uids.any(|uid| self.cordoned.contains(uid.as_str()));
+        let is_first = self.cordoned.insert(resource.name.clone());
+        if is_first && !is_known_by_uid {
+            self.marks.hand_over.insert(Mark::Cordon);
+            self.effects.events.push(Event::normal(
+                "Cordoned",
+                format!("{} has cordon: true", resource.name),
+            ));
+        }
+    }
+
+    fn forget_old_cordons(&mut self, seen: &Observation) {
         let exists = |entry: &String| {
-            catalog
+            seen.catalog
                 .resources
                 .iter()
                 .any(|it| it.name == *entry || it.uid.as_str() == entry)
         };
-        let mut deleted = 0;
-        cordoned.retain(|entry| {
-            deleted += usize::from(!exists(entry));
-            exists(entry) || deleted <= CORDONS_REMEMBERED
-        });
-        self.effects.needs_fresh_catalog |= *cordoned != self.old.cordoned;
+        let (existing, deleted): (Vec<_>, Vec<_>) = std::mem::take(&mut self.cordoned)
+            .into_iter()
+            .partition(exists);
+        self.cordoned = existing
+            .into_iter()
+            .chain(deleted.into_iter().take(CORDONS_REMEMBERED))
+            .collect();
     }
 }

@@ -1,105 +1,119 @@
-//! The soak: a finished node keeps its slot for a while, and must stay healthy.
+//! The soak: a finished node serves, keeps its slot for a while, and must stay healthy.
 
 use nodewright_api::{
-    ledger::Soak,
-    status::State,
-    time::{self, GoDuration},
+    ledger,
+    protocol::Purpose,
+    reason::Reason,
+    time::{self, GoDuration, Timestamp},
 };
 
-use super::{Event, Lane, Pass};
-use crate::standing::{Verdict, describe};
+use super::{goal::Goals, observation::Observation, safety};
+use crate::catalog::Resource;
 
-impl Pass<'_> {
-    pub(super) fn soak(&mut self, lane: &mut Lane) {
-        let Some(revision) = lane.due.clone() else {
-            return;
-        };
-        let failed = |how: &str| {
-            Some(Verdict::new(
-                State::Erroring,
-                "SoakFailed",
-                format!("while it soaked, {how}"),
-            ))
-        };
-        if let Some(how) = self.old.failed_soaks.get(&revision) {
-            lane.soak = failed(how);
-            return;
-        }
-        let length = lane
-            .resource
-            .spec
-            .soak
-            .and_then(GoDuration::non_zero)
-            .filter(|_| !lane.resource.deleting);
-        let slot = self.slot.filter(|slot| {
-            Some(&slot.purpose) == lane.purpose().as_ref() && !self.facts.node.is_ignored()
-        });
-        let (Some(length), Some(slot)) = (length, slot) else {
-            self.wanted
-                .ledger
-                .soak
-                .take_if(|soak| soak.revision == revision);
-            return;
-        };
-        let soaking = |message: String| Some(Verdict::new(State::InProgress, "Soaking", message));
-        let ready = self.facts.node.is_ready();
-        let Some(soak) = self
-            .old
-            .soak
-            .as_ref()
-            .filter(|soak| soak.revision == revision && soak.ticket == slot.ticket)
-        else {
-            if lane.finished {
-                // It begins when the node serves again.
-                let serving = ready && self.old.cycle.is_none();
-                self.wanted.ledger.soak = serving.then_some(Soak {
-                    revision,
-                    ticket: slot.ticket,
-                    since: self.facts.now,
-                });
-                lane.soak = soaking("soaks once it is Ready".into());
-            }
-            return;
-        };
+#[derive(Clone, Debug, PartialEq)]
+pub enum Soak {
+    /// The resource has none, or the node has not come to it.
+    None,
+    /// The node has finished, and does not serve yet.
+    AwaitingNode,
+    /// Once `until` has come, the agent runs the checks a last time.
+    Running {
+        record: ledger::Soak,
+        until: Timestamp,
+    },
+    /// Just now. The slot is freed in the same write, or the node would soak again.
+    Passed,
+    Failed {
+        how: String,
+    },
+}
 
-        let drift = lane.said.and_then(|said| said.drift());
-        let rebooted =
-            self.report.is_none() && self.facts.report.is_some_and(|report| report.is_ok());
-        let fault = match drift {
-            _ if !ready => Some("the node stopped being Ready".to_owned()),
-            _ if rebooted => Some("the host rebooted".to_owned()),
-            Some((key, failure)) => Some(format!(
-                "the checks of {key:.64} failed: {}",
-                describe(failure)
-            )),
-            None => None,
-        };
-        if let Some(how) = fault {
-            lane.soak = failed(&how);
-            self.effects
-                .events
-                .push(Event::failure("SoakFailed", lane.resource, &how));
-            self.wanted.ledger.failed_soaks.insert(revision, how);
-            self.wanted.ledger.soak = None;
-            return;
-        }
-        let over = self.has_come(soak.since, length);
-        if over
-            && lane.finished
-            && lane
-                .said
-                .is_some_and(|said| said.verified == Some(slot.ticket))
-        {
-            // The ticket closes in this same write, or the node would soak again.
-            (self.wanted.ledger.soak, self.wanted.ledger.closed) = (None, slot.ticket);
-            return;
-        }
-        lane.assignment
-            .iter_mut()
-            .for_each(|assignment| assignment.verify = over.then_some(slot.ticket));
-        lane.soak = soaking(format!(
-            "soaks until {:.0}",
-            time::after(soak.since, length)
-        ));
+impl Soak {
+    pub fn is_pending(&self) -> bool {
+        matches!(self, Self::AwaitingNode | Self::Running { .. })
     }
+
+    pub fn has_failed(&self) -> bool {
+        matches!(self, Self::Failed { .. })
+    }
+
+    /// Why the node is not done yet.
+    pub fn reason(&self) -> Option<Reason> {
+        match self {
+            Self::None | Self::Passed => None,
+            Self::AwaitingNode => Some(Reason::Soaking { until: None }),
+            Self::Running { until, .. } => Some(Reason::Soaking {
+                until: Some(*until),
+            }),
+            Self::Failed { how } => Some(Reason::SoakFailed { how: how.clone() }),
+        }
+    }
+}
+
+pub fn of(seen: &Observation, resource: &Resource, goals: &Goals) -> Soak {
+    let Some(revision) = goals.revision() else {
+        return Soak::None;
+    };
+    if let Some(how) = seen.ledger.failed_soaks.get(revision) {
+        return Soak::Failed { how: how.clone() };
+    }
+    let length = resource.spec.soak.and_then(GoDuration::non_zero);
+    let slot = seen
+        .slot
+        .filter(|slot| slot.purpose == Purpose::Revision(revision.clone()));
+    let (Some(length), Some(slot)) = (length, slot) else {
+        return Soak::None;
+    };
+    if resource.deleting || seen.node.is_ignored() {
+        return Soak::None;
+    }
+    let stored = seen
+        .ledger
+        .soak
+        .as_ref()
+        .filter(|it| it.revision == *revision && it.ticket == slot.ticket);
+    let Some(record) = stored.cloned() else {
+        // A host that a later resource has half-changed cannot serve until that one has gone on.
+        if !goals.finished || safety::half_changed(seen).next().is_some() {
+            return Soak::None;
+        }
+        if !seen.node.is_ready() || seen.cycle().is_some() {
+            return Soak::AwaitingNode;
+        }
+        let record = ledger::Soak {
+            revision: revision.clone(),
+            ticket: slot.ticket,
+            since: seen.now,
+        };
+        return Soak::Running {
+            record,
+            until: time::after(seen.now, length),
+        };
+    };
+    if let Some(how) = fault(seen, resource) {
+        return Soak::Failed { how };
+    }
+    let until = time::after(record.since, length);
+    let is_verified = seen
+        .reported(resource)
+        .is_some_and(|it| it.verified == Some(slot.ticket));
+    if until <= seen.now && goals.finished && is_verified {
+        Soak::Passed
+    } else {
+        Soak::Running { record, until }
+    }
+}
+
+fn fault(seen: &Observation, resource: &Resource) -> Option<String> {
+    if !seen.node.is_ready() {
+        return Some("the node stopped being Ready".into());
+    }
+    if seen.report.is_none() && matches!(seen.stored.report, Some(Ok(_))) {
+        return Some("the host rebooted".into());
+    }
+    let (key, failure) = seen.reported(resource)?.drift()?;
+    Some(format!(
+        "the checks of {key:.64} failed: {}",
+        failure.describe()
+    ))
 }

@@ -21,11 +21,11 @@ use prometheus_client::{
 };
 
 pub use self::durations::Durations;
-use crate::{catalog::Catalog, settings::Settings, tally::Tally};
+use crate::{catalog::Catalog, fleet_index::FleetIndex, settings::Settings};
 
 pub struct Fleet<'a> {
     pub catalog: &'a Catalog,
-    pub tally: &'a Tally,
+    pub index: &'a FleetIndex,
     pub slots: &'a Slots,
     pub durations: &'a Durations,
     pub settings: &'a Settings,

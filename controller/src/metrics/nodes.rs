@@ -11,7 +11,6 @@ use nodewright_api::{
 use super::{Fleet, Gauges, Member, Registry};
 
 pub fn measure(registry: &mut Registry, fleet: &Fleet, members: &[Member]) {
-    let gates = fleet.settings.gates();
     let nodes = || {
         members
             .iter()
@@ -32,7 +31,7 @@ pub fn measure(registry: &mut Registry, fleet: &Fleet, members: &[Member]) {
         )
         .set(&[], age);
     };
-    let gated = nodes().filter(|node| node.taints().any(|taint| gates.contains(taint)));
+    let gated = nodes().filter(|node| fleet.settings.is_gated(node));
     held(
         "gated",
         "under the runtime-required taint",
@@ -84,13 +83,13 @@ fn gated_since(fleet: &Fleet, node: &NodeView) -> Timestamp {
     {
         return node.created;
     }
-    let standings = fleet
-        .tally
+    let statuses = fleet
+        .index
         .nodes
         .get(&node.uid)
         .into_iter()
-        .flat_map(|entry| entry.standings.values());
-    let unfinished = standings.filter(|(standing, _)| standing.verdict.state != State::Complete);
+        .flat_map(|entry| entry.statuses.values());
+    let unfinished = statuses.filter(|(status, _)| status.state() != State::Complete);
     unfinished
         .map(|(_, since)| *since)
         .min()

@@ -55,9 +55,9 @@ pub fn measure(registry: &mut Registry, fleet: &Fleet, members: &[Member]) {
         let selected = members
             .iter()
             .filter(|member| resource.selects(member.node));
-        let said =
+        let reported =
             selected.filter_map(|member| member.report?.0.resource(&resource.name, &resource.uid));
-        for (key, package) in said.flat_map(|said| &said.packages) {
+        for (key, package) in reported.flat_map(|reported| &reported.packages) {
             let id = known
                 .get(&(key.as_str(), package.version.as_str()))
                 .copied()

@@ -1,30 +1,28 @@
 //! Each resource's status, health and rollout.
 
-use std::collections::BTreeMap;
-
 use nodewright_api::{spec::Growth, status::State};
 
 use super::{Fleet, Gauges, NAME, Registry};
-use crate::{standing::Flag, status::Progress, tally::Sums};
+use crate::{node_status::ConditionType, status::Overview};
 
-const HEALTH: [(Flag, &str, &str); 4] = [
+const HEALTH: [(ConditionType, &str, &str); 4] = [
     (
-        Flag::NodesIgnored,
+        ConditionType::NodesIgnored,
         "ignored_nodes",
         "Nodes with the ignore label, which also count as blocked",
     ),
     (
-        Flag::Drifted,
+        ConditionType::Drifted,
         "drifted_nodes",
         "Nodes on which the checks of a finished package fail",
     ),
     (
-        Flag::Quarantined,
+        ConditionType::Quarantined,
         "quarantined_nodes",
         "Nodes in quarantine",
     ),
     (
-        Flag::QuarantineLimitReached,
+        ConditionType::QuarantineLimitReached,
         "quarantine_refused_nodes",
         "Faulty nodes that the limit keeps out of quarantine",
     ),
@@ -58,20 +56,19 @@ pub fn measure(registry: &mut Registry, fleet: &Fleet) {
     let health = HEALTH.map(|(flag, name, help)| (flag, Gauges::new(registry, name, help)));
     let rollout = ROLLOUT.map(|(name, help)| Gauges::new(registry, name, help));
 
-    let nobody = Sums::default();
     for resource in &fleet.catalog.resources {
-        let sums = fleet.tally.resources.get(&resource.uid).unwrap_or(&nobody);
-        let progress = Progress::of(resource, sums, fleet.slots.rollouts.get(&resource.uid));
+        let index = fleet.index.resource(&resource.uid);
+        let overview = Overview::of(resource, index, fleet.slots.rollouts.get(&resource.uid));
         let name = (NAME, resource.name.as_str());
-        for state in State::ALL {
-            status.set(&[name, ("status", state.as_str())], state == progress.state);
-            by_status.set(&[name, ("status", state.as_str())], sums.count(state));
+        for state in State::worst_first() {
+            status.set(&[name, ("status", state.as_str())], state == overview.state);
+            by_status.set(&[name, ("status", state.as_str())], index.count(state));
         }
-        targets.set(&[name], sums.total());
+        targets.set(&[name], index.total());
         for (flag, gauges) in &health {
-            gauges.set(&[name], sums.flags.get(flag).map_or(0, BTreeMap::len));
+            gauges.set(&[name], index.count_with(*flag));
         }
-        for (compartment, (pace, it)) in progress.compartments {
+        for (compartment, (pace, it)) in overview.compartments {
             let strategy = match pace.batches() {
                 Some((Growth::Fixed, _)) => "fixed",
                 Some((Growth::Linear(_), _)) => "linear",

@@ -32,13 +32,13 @@ fn report(packages: impl IntoIterator<Item = (String, String, Value)>) -> Report
             .unwrap(),
         )
     });
-    let said = nodewright_api::protocol::ResourceReport {
+    let reported = nodewright_api::protocol::ResourceReport {
         uid: "r".into(),
         packages: packages.collect(),
         ..Default::default()
     };
     Report {
-        resources: [("base".into(), Box::new(said))].into(),
+        resources: [("base".into(), Box::new(reported))].into(),
         ..Report::default()
     }
 }
@@ -49,10 +49,14 @@ fn scrape(catalog: &Catalog, durations: &Durations, report: &Report, later: Dura
     let node = NodeView::from(
         from_value::<Node>(json!({"metadata": {}, "spec": {"taints": [gate]}})).unwrap(),
     );
-    let (tally, slots, settings) = (&Tally::default(), &Slots::default(), &Settings::default());
+    let (index, slots, settings) = (
+        &FleetIndex::default(),
+        &Slots::default(),
+        &Settings::default(),
+    );
     let fleet = Fleet {
         catalog,
-        tally,
+        index,
         slots,
         durations,
         settings,
@@ -102,13 +106,13 @@ fn a_duration_counts_once_and_goes_with_its_resource() {
         durations.observe(&catalog, old, new);
     }
     let text = scrape(&catalog, &durations, &second, Duration::ZERO);
-    for (part, stage, value) in [
+    for (compartment, stage, value) in [
         ("count", "apply", "1"),
         ("sum", "apply", "1.5"),
         ("count", "config", "1"),
     ] {
         let line = format!(
-            r#"_{part}{{nodewright_name="base",package_name="a",stage="{stage}"}} {value}"#
+            r#"_{compartment}{{nodewright_name="base",package_name="a",stage="{stage}"}} {value}"#
         );
         assert!(
             text.lines().any(|it| it.ends_with(&line)),

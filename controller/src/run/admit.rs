@@ -14,13 +14,13 @@ use nodewright_api::{
     protocol::{Rollout, Slots, Unreadable},
 };
 
-use super::{Retry, World, notified};
-use crate::admission::admit;
+use super::{Context, Retry, notified};
+use crate::admission::{Affected, admit};
 
 /// A pass reads the whole queue, so a long one is served in fewer, larger passes.
 const PAUSE_PER_QUEUED_NODE: Duration = Duration::from_micros(20);
 
-impl World {
+impl Context {
     pub(super) async fn keep_admitting(self: &Arc<Self>) -> anyhow::Result<()> {
         let (mut retry, mut wait) = (Retry::default(), None);
         loop {
@@ -37,7 +37,7 @@ impl World {
             if wait.is_none() {
                 retry = Retry::default();
             }
-            let queued = self.cache().tally.queue.len() as u32;
+            let queued = self.cache().index.queue.len() as u32;
             if queued >= 50 {
                 tokio::time::sleep(PAUSE_PER_QUEUED_NODE * queued).await;
             }
@@ -51,7 +51,7 @@ impl World {
             let Some(catalog) = cache.settled_catalog() else {
                 return Ok(());
             };
-            let mut admission = admit(&cache.slots, &catalog, &cache.tally, &gone);
+            let mut admission = admit(&cache.slots, &catalog, &cache.index, &gone);
             // Places are stored along with other news, and before a deleted Node takes its own with it.
             let differs = admission.slots != *cache.slots
                 || cache
@@ -89,16 +89,12 @@ impl World {
         }
         let mut cache = self.cache();
         cache.node_deleted = false;
-        match cache.nominations.replace(nominations.clone()) {
-            Some(old) => {
-                let changed = old
-                    .keys()
-                    .chain(nominations.keys())
-                    .filter(|uid| old.get(*uid) != nominations.get(*uid));
-                changed.for_each(|uid| cache.wake_uid(uid));
-            }
-            None => cache.tally.queue.iter().for_each(|uid| cache.wake_uid(uid)),
-        }
+        cache.wake_affected(Affected::by_nominations(
+            cache.nominations.as_ref(),
+            &nominations,
+            &cache.index,
+        ));
+        cache.nominations = Some(nominations);
         self.status_due.notify_one();
         Ok(())
     }

@@ -12,13 +12,15 @@ use nodewright_api::{
     id::{NodeUid, RevisionId},
     node::NodeView,
     protocol::{self, GRANT_PREFIX, Grant, Report, SLOT_LEASE, Slots, Unreadable, ValueKind},
-    spec::{Effect, Sequencing},
     time::Timestamp,
 };
 use serde::de::DeserializeOwned;
 use tokio::sync::Notify;
 
-use crate::{admission::Nomination, catalog::Catalog, metrics::Durations, tally::Tally};
+use crate::{
+    admission::Affected, catalog::Catalog, fleet_index::FleetIndex, metrics::Durations,
+    request::Nomination,
+};
 
 #[derive(Default)]
 pub struct Cache {
@@ -39,9 +41,9 @@ pub struct Cache {
 
     /// `None` until it has first been built.
     pub catalog: Option<Arc<Catalog>>,
-    /// The nodes that have not been decided on under this catalog. Until it is empty the tally is not whole.
+    /// The nodes that have not been decided on under this catalog. Until it is empty the index is not whole.
     pub undecided: HashSet<NodeUid>,
-    pub tally: Tally,
+    pub index: FleetIndex,
     pub durations: Durations,
     /// `None` until admission has first run.
     pub nominations: Option<BTreeMap<NodeUid, Nomination>>,
@@ -140,36 +142,29 @@ pub fn ordinal(version: Option<&str>) -> u64 {
 
 impl Cache {
     pub fn wake(&self, node: &str) {
-        self.nodes
-            .get(node)
-            .into_iter()
-            .for_each(|entry| entry.wake.notify_one());
+        if let Some(entry) = self.nodes.get(node) {
+            entry.wake.notify_one();
+        }
     }
 
-    pub fn wake_uid(&self, uid: &NodeUid) {
-        self.tally
-            .nodes
-            .get(uid)
-            .into_iter()
-            .for_each(|entry| self.wake(&entry.seat.name));
+    pub fn wake_affected(&self, affected: Affected) {
+        match affected {
+            Affected::All => self.wake_all(),
+            Affected::Nodes(names) => names.iter().for_each(|name| self.wake(name)),
+        }
     }
 
     pub fn wake_all(&self) {
-        self.nodes
-            .values()
-            .for_each(|entry| entry.wake.notify_one());
+        for entry in self.nodes.values() {
+            entry.wake.notify_one();
+        }
     }
 
     /// Whether some node takes ordinary pods.
     pub fn has_open_node(&self) -> bool {
-        let is_open = |node: &NodeView| {
-            node.taints()
-                .all(|taint| taint.effect == Effect::PreferNoSchedule)
-                && !node.cordoned
-        };
         self.nodes
             .values()
-            .any(|entry| entry.view.is_ready() && is_open(&entry.view))
+            .any(|entry| entry.view.is_ready() && entry.view.is_schedulable())
     }
 
     /// The catalog, once every node has been decided on under it.
@@ -198,7 +193,7 @@ impl Cache {
         let Some(entry) = self.nodes.remove(name) else {
             return;
         };
-        self.tally.remove(&entry.view.uid);
+        self.index.remove(&entry.view.uid);
         self.node_deleted = true;
         self.undecided.remove(&entry.view.uid);
         self.grants
@@ -265,29 +260,9 @@ impl Cache {
             .and_then(Result::ok)
             .unwrap_or_default();
         let old = std::mem::replace(&mut self.slots, new.clone());
-        for (uid, slot) in old.slots.iter().chain(&new.slots) {
-            if old.slots.get(uid) != new.slots.get(uid) {
-                self.wake(&slot.node);
-            }
-        }
-        for resource in self.catalog.iter().flat_map(|catalog| &catalog.resources) {
-            let [old, new] = [&old, &new].map(|slots| {
-                slots
-                    .rollouts
-                    .get(&resource.uid)
-                    .cloned()
-                    .unwrap_or_default()
-            });
-            let is_read = resource.spec.sequencing == Sequencing::All || resource.policy.is_some();
-            if is_read
-                && (&old.revision, old.complete, &old.last_good)
-                    != (&new.revision, new.complete, &new.last_good)
-            {
-                self.wake_all();
-            }
-            old.quarantined
-                .symmetric_difference(&new.quarantined)
-                .for_each(|uid| self.wake_uid(uid));
+        // Until there is a catalog, no node has been decided on.
+        if let Some(catalog) = &self.catalog {
+            self.wake_affected(Affected::by_slots(&old, &new, catalog, &self.index));
         }
         true
     }

@@ -19,8 +19,8 @@ use nodewright_api::{
 };
 use tracing::{info, warn};
 
-use super::{World, post_params};
-use crate::{decide::Event, milestones};
+use super::{Context, post_params};
+use crate::{event::Event, milestones};
 
 /// The API server refuses a longer note.
 const NOTE_BYTES: usize = 1024;
@@ -47,7 +47,7 @@ pub fn reference(kind: &str, namespace: Option<&str>, name: &str, uid: &str) -> 
     }
 }
 
-impl World {
+impl Context {
     /// Publishes a change that we have just made.
     pub(super) fn announce(self: &Arc<Self>, about: ObjectReference, event: Event) {
         self.publish_event(about, event, None);
@@ -106,12 +106,12 @@ impl World {
             );
         }
         info!(name, reason = event.reason, note = ?event.note);
-        let (world, now) = (self.clone(), Timestamp::now());
+        let (context, now) = (self.clone(), Timestamp::now());
         self.spawn(async move {
             let identity = format!("{:?} {event:?}", about.uid);
             let unique = format!("{identity} {now}");
             let events = Api::namespaced(
-                world.client.clone(),
+                context.client.clone(),
                 about.namespace.as_deref().unwrap_or("default"),
             );
             let create = async |identity: &str| {
@@ -120,8 +120,8 @@ impl World {
                     text::fit(&name, NAME_BYTES),
                     text::short_hash(identity)
                 );
-                let object = world.event_object(name, &about, &event, now);
-                world
+                let object = context.event_object(name, &about, &event, now);
+                context
                     .request(events.create(&post_params(), &object))
                     .await
                     .map(drop)

@@ -5,13 +5,13 @@ use kube::ResourceExt;
 use nodewright_api::protocol::SLOT_LEASE;
 
 use super::{
-    World,
+    Context,
     cache::{Cache, Presence},
     is_outdated, post_params,
     watch::Change,
 };
 
-impl World {
+impl Context {
     /// Creates or replaces a Lease. If another write came first, the cache learns of it, and that is no error.
     pub(super) async fn write_lease(&self, lease: Lease) -> kube::Result<()> {
         let (api, name, params) = (self.at_home::<Lease>(), lease.name_any(), post_params());

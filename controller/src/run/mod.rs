@@ -94,18 +94,18 @@ async fn stand(
     let terms = async {
         loop {
             leading.wait_for(|leading| *leading).await?;
-            let world = Arc::new(World::new(
+            let context = Arc::new(Context::new(
                 polite.clone(),
                 &config,
                 &identity,
                 settings.clone(),
                 service.watchdog.clone(),
             )?);
-            scraper.follow(&world);
-            let _end_of_term = world.term.clone().drop_guard();
+            scraper.follow(&context);
+            let _end_of_term = context.term.clone().drop_guard();
             tokio::select! {
                 lost = leading.wait_for(|leading| !*leading) => drop(lost?),
-                ended = world.lead_alone(&mut operators) => ended?,
+                ended = context.lead_alone(&mut operators) => ended?,
             }
             warn!("no longer leading");
         }
@@ -152,7 +152,7 @@ async fn await_handover(leases: Api<Lease>, identity: &str) {
 }
 
 /// All that one term of leadership shares.
-struct World {
+struct Context {
     client: Client,
     /// For evictions, where 429 is a PodDisruptionBudget's answer and no reason to retry.
     blunt_client: Client,
@@ -171,7 +171,7 @@ struct World {
     watchdog: Watchdog,
 }
 
-impl World {
+impl Context {
     fn new(
         client: Client,
         config: &Config,

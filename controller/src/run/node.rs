@@ -17,27 +17,27 @@ use nodewright_api::{
     id::{NodeUid, RevisionId},
     ledger::Claim,
     node::{NodeView, ViewedNode},
-    protocol::{self, Grant, Report, Slots, Unreadable},
-    status::State,
+    protocol::{self, Grant, Report, Slots, Unreadable, ValueRef},
+    reason::Reason,
     time::{self, Timestamp},
 };
 use tokio::sync::Notify;
 
 use super::{
-    Retry, World,
+    Context, Retry,
     cache::Stored,
     events, is_outdated, labels, notified, patch_params,
     pods::{Certainty, Pods},
 };
 use crate::{
-    admission::Nomination,
     catalog::Catalog,
-    decide::{Decision, Event, Facts, UNPLACED, decide},
+    decide::{Decision, Facts, PodAction, UNPLACED, Write, decide},
+    event::Event,
     pod::{Kind, PodView},
-    standing::Verdict,
+    request::Nomination,
 };
 
-/// Writes in a row before the node has to tell the tally how it stands, however much it is still changing.
+/// Writes in a row before the node has to tell the index its status, however much it is still changing.
 const ROUNDS: usize = 32;
 /// Less than the least time in which a leader can be replaced.
 const CONFIRMED_FOR: Duration = Duration::from_secs(8);
@@ -53,7 +53,7 @@ struct Snapshot {
 }
 
 struct Reconciler {
-    world: Arc<World>,
+    context: Arc<Context>,
     name: String,
     uid: NodeUid,
     wake: Arc<Notify>,
@@ -66,13 +66,13 @@ struct Reconciler {
     remarks: Option<BTreeSet<Event>>,
 }
 
-impl World {
+impl Context {
     /// Runs until the Node has gone.
     pub(super) async fn reconcile(self: Arc<Self>, name: String, uid: NodeUid, wake: Arc<Notify>) {
         let (started, places, remarks) = (Timestamp::now(), BTreeMap::new(), None);
-        let world = self.clone();
+        let context = self.clone();
         let mut node = Reconciler {
-            world: self,
+            context: self,
             name,
             uid,
             wake,
@@ -84,14 +84,14 @@ impl World {
         };
         let mut retry = Retry::default();
         while node
-            .world
+            .context
             .cache()
             .nodes
             .get(&node.name)
             .is_some_and(|entry| entry.view.uid == node.uid)
         {
-            let turn = world.reconcilers.acquire().await;
-            let watched = world.turn("reconciling a node");
+            let turn = context.reconcilers.acquire().await;
+            let watched = context.turn("reconciling a node");
             let settled = Box::pin(node.settle()).await;
             drop((turn, watched));
             match settled {
@@ -105,7 +105,7 @@ impl World {
     }
 }
 
-impl World {
+impl Context {
     /// An eviction cannot be made conditional on the Node, so the Node is read after its pods. Returns until when they
     /// may be acted on; `None` if its disruption is not as we knew it, as when we have been frozen and replaced.
     async fn confirm_cycle(&self, node: &NodeView) -> kube::Result<Option<Instant>> {
@@ -151,7 +151,7 @@ impl World {
 
 impl Reconciler {
     fn snapshot(&self) -> Option<Snapshot> {
-        let cache = self.world.cache();
+        let cache = self.context.cache();
         let node = cache
             .nodes
             .get(&self.name)
@@ -205,8 +205,8 @@ impl Reconciler {
                 .into_iter()
                 .flatten()
                 .any(|pod| pod.kind == Kind::OurController)
-                && self.world.cache().has_open_node(),
-            settings: &self.world.settings,
+                && self.context.cache().has_open_node(),
+            settings: &self.context.settings,
             now: Timestamp::now(),
         })
     }
@@ -239,15 +239,11 @@ impl Reconciler {
                         kube::Error::Service("its objects keep changing".into())
                     });
                     // The labels and marks that would make it complete are not there.
-                    let verdict = Verdict::new(
-                        State::Blocked,
-                        "WriteFailed",
-                        format!("the controller cannot write: {error}"),
-                    );
-                    decision
-                        .standings
-                        .values_mut()
-                        .for_each(|standing| standing.verdict = verdict.clone());
+                    for status in decision.statuses.values_mut() {
+                        status.overrule(Reason::WriteFailed {
+                            error: error.to_string(),
+                        });
+                    }
                     self.publish(&snapshot, &mut decision);
                     return Err(error);
                 }
@@ -261,11 +257,11 @@ impl Reconciler {
         snapshot: &Snapshot,
         decision: &mut Decision,
     ) -> kube::Result<Written> {
-        let world = self.world.clone();
+        let context = self.context.clone();
         if decision.effects.needs_pods && !decision.effects.needs_fresh_pods {
             let pods = self.pods.get_or_insert_default();
             if !pods.are_recent() {
-                pods.list(&world, &self.name, Certainty::Cached).await?;
+                pods.list(&context, &self.name, Certainty::Cached).await?;
                 return Ok(Written::Something);
             }
         }
@@ -278,78 +274,83 @@ impl Reconciler {
             let catalog = decision
                 .effects
                 .needs_fresh_catalog
-                .then(|| world.is_fresh(&snapshot.catalog, snapshot.taken));
+                .then(|| context.is_fresh(&snapshot.catalog, snapshot.taken));
             let listed = tokio::join!(
-                pods.list(&world, &self.name, Certainty::Consistent),
+                pods.list(&context, &self.name, Certainty::Consistent),
                 OptionFuture::from(catalog)
             )
             .0?;
             *decision = self.decide(snapshot, Some(&listed));
         }
         if decision.effects.needs_fresh_catalog
-            && !world.is_fresh(&snapshot.catalog, snapshot.taken).await?
+            && !context.is_fresh(&snapshot.catalog, snapshot.taken).await?
         {
             return Ok(Written::Refrained);
         }
         if let Some(pods) = self.pods.as_mut().filter(|_| decision.effects.follow_pods) {
-            pods.watch(&world, &self.name, &self.wake);
+            pods.watch(&context, &self.name, &self.wake);
         }
-        // Pods are acted on before the Node is written, since the end of a cycle ends their watch.
-        if let Some(pods) = self
-            .pods
-            .as_mut()
-            .filter(|pods| pods.has_any_due(&decision.effects.pod_actions))
-        {
-            let Some(until) = world.confirm_cycle(&snapshot.node).await? else {
-                return Ok(Written::Something);
+        for write in decision.writes() {
+            let has_written = match write {
+                Write::Pods(actions) => self.act_on_pods(snapshot, actions, &decision.node).await?,
+                Write::Node(next) => {
+                    self.write_node(&snapshot.node, next, &decision.effects.events)
+                        .await?
+                }
+                Write::Grant(grant) => self.write_grant(snapshot, grant, &decision.values).await?,
+                Write::DeleteNode => self.delete_node(&snapshot.node).await.map(|()| false)?,
             };
-            if pods
-                .act(&world, &decision.effects.pod_actions, until)
-                .await?
-                && decision.node == *snapshot.node
-            {
+            if has_written {
                 return Ok(Written::Something);
             }
-        }
-
-        if self.is_due(&snapshot.node, &decision.node) {
-            self.write_node(&snapshot.node, decision).await?;
-            return Ok(Written::Something);
-        }
-        if let Some(grant) = self.complete_grant(snapshot, decision) {
-            world
-                .write_lease(snapshot.grant.successor(grant.to_lease(&self.name)))
-                .await?;
-            return Ok(Written::Something);
         }
         self.places.clear();
-        self.pods.take_if(|_| !decision.effects.needs_pods);
-        if decision.effects.delete_node {
-            let preconditions = Preconditions {
-                uid: Some(self.uid.to_string()),
-                resource_version: Some(snapshot.node.version.clone()),
-            };
-            let params = DeleteParams {
-                preconditions: Some(preconditions),
-                ..DeleteParams::default()
-            };
-            match world
-                .request(Api::<ViewedNode>::all(world.client.clone()).delete(&self.name, &params))
-                .await
-            {
-                Ok(_) => self.announce(Event::normal("Retired", "the Node is deleted")),
-                Err(error) if is_outdated(&error) => {}
-                Err(error) => return Err(error),
-            }
+        if !decision.effects.needs_pods {
+            self.pods = None;
         }
         Ok(Written::Nothing)
     }
 
-    /// Whether to write the Node now.
-    fn is_due(&mut self, node: &NodeView, next: &NodeView) -> bool {
+    /// True if there is news to decide on. What becomes of the pods themselves comes through their watch.
+    async fn act_on_pods(
+        &mut self,
+        snapshot: &Snapshot,
+        actions: &[(PodView, PodAction)],
+        next: &NodeView,
+    ) -> kube::Result<bool> {
+        let Some(pods) = self.pods.as_mut().filter(|pods| pods.has_any_due(actions)) else {
+            return Ok(false);
+        };
+        let Some(until) = self.context.confirm_cycle(&snapshot.node).await? else {
+            return Ok(true);
+        };
+        let was_refused = pods.act(&self.context, actions, until).await?;
+        Ok(was_refused && *next == *snapshot.node)
+    }
+
+    async fn delete_node(&self, node: &NodeView) -> kube::Result<()> {
+        let preconditions = Preconditions {
+            uid: Some(self.uid.to_string()),
+            resource_version: Some(node.version.clone()),
+        };
+        let params = DeleteParams {
+            preconditions: Some(preconditions),
+            ..DeleteParams::default()
+        };
+        let api = Api::<ViewedNode>::all(self.context.client.clone());
+        match self.context.request(api.delete(&self.name, &params)).await {
+            Ok(_) => self.announce(Event::normal("Retired", "the Node is deleted")),
+            Err(error) if is_outdated(&error) => {}
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    /// Whether to write the Node now. Labels that can wait join the queue for that.
+    fn schedule_write(&mut self, node: &NodeView, next: &NodeView) -> bool {
         let (now, place) = (Timestamp::now(), self.stale_labels.take());
         self.stale_labels = labels::can_wait(node, next)
-            .then(|| place.unwrap_or_else(|| self.world.label_queue.join(now)));
+            .then(|| place.unwrap_or_else(|| self.context.label_queue.join(now)));
         next != node && self.labels_due().is_none_or(|due| due <= now)
     }
 
@@ -357,39 +358,68 @@ impl Reconciler {
         self.stale_labels.as_ref().map(labels::Place::due)
     }
 
-    async fn write_node(&mut self, node: &NodeView, decision: &mut Decision) -> kube::Result<()> {
-        let (world, api) = (
-            self.world.clone(),
-            Api::<ViewedNode>::all(self.world.client.clone()),
+    async fn write_node(
+        &mut self,
+        node: &NodeView,
+        next: &NodeView,
+        events: &[Event],
+    ) -> kube::Result<bool> {
+        if !self.schedule_write(node, next) {
+            return Ok(false);
+        }
+        let (context, api) = (
+            self.context.clone(),
+            Api::<ViewedNode>::all(self.context.client.clone()),
         );
-        let patch = Patch::Merge(claims::patch(node, &decision.node, Timestamp::now()));
-        let current = match world
+        let patch = Patch::Merge(claims::patch(node, next, Timestamp::now()));
+        let current = match context
             .request(api.patch(&self.name, &patch_params(), &patch))
             .await
         {
             Ok(written) => {
                 self.stale_labels = None;
-                decision
-                    .effects
-                    .events
-                    .drain(..)
-                    .for_each(|event| self.announce(event));
+                for event in events {
+                    self.announce(event.clone());
+                }
                 // Dropping the last finalizer deletes the Node, and the answer is its last stored version.
-                Some(written).filter(|_| !(node.deleting && decision.node.finalizers.is_empty()))
+                Some(written).filter(|_| !(node.deleting && next.finalizers.is_empty()))
             }
-            Err(error) if is_outdated(&error) => world.request(api.get_opt(&self.name)).await?,
+            Err(error) if is_outdated(&error) => context.request(api.get_opt(&self.name)).await?,
             Err(error) => return Err(error),
         };
-        world.take_answer(node, current);
-        Ok(())
+        context.take_answer(node, current);
+        Ok(true)
     }
 
-    /// The grant with its places and values filled in, if it differs from the stored one.
-    fn complete_grant(&mut self, snapshot: &Snapshot, decision: &Decision) -> Option<Grant> {
+    async fn write_grant(
+        &mut self,
+        snapshot: &Snapshot,
+        grant: &Grant,
+        values: &BTreeSet<ValueRef>,
+    ) -> kube::Result<bool> {
         // A newer controller wrote it, and we cannot know what it promised.
-        let too_new = matches!(snapshot.grant.content, Some(Err(Unreadable::TooNew(_))));
-        let mut grant = decision.grant.clone().filter(|_| !too_new)?;
-        let mut cache = self.world.cache();
+        if matches!(snapshot.grant.content, Some(Err(Unreadable::TooNew(_)))) {
+            return Ok(false);
+        }
+        let Some(grant) = self
+            .complete_grant(snapshot, grant.clone(), values)
+            .replacing(snapshot.grant.get())
+        else {
+            return Ok(false);
+        };
+        let lease = snapshot.grant.successor(grant.to_lease(&self.name));
+        self.context.write_lease(lease).await?;
+        Ok(true)
+    }
+
+    /// The grant with its places and values filled in.
+    fn complete_grant(
+        &mut self,
+        snapshot: &Snapshot,
+        mut grant: Grant,
+        values: &BTreeSet<ValueRef>,
+    ) -> Grant {
+        let mut cache = self.context.cache();
         for assignment in grant
             .assignments
             .iter_mut()
@@ -408,14 +438,11 @@ impl Reconciler {
             .filter(|report| report.node_uid == self.uid)
             .map(|report| &report.key);
         grant.sealed = cache.seal(
-            &decision.values,
+            values,
             key.or(old.map(|old| &old.key)).map_or("", String::as_str),
             old,
         );
-        (snapshot.grant.get() != Some(&grant)).then(|| Grant {
-            sequence: grant.sequence.saturating_add(1),
-            ..grant
-        })
+        grant
     }
 
     fn publish(&mut self, snapshot: &Snapshot, decision: &mut Decision) {
@@ -426,11 +453,11 @@ impl Reconciler {
             events::Age::Inherited
         };
         for remark in remarks.difference(&self.remarks.take().unwrap_or_default()) {
-            self.world.remark(self.reference(), remark.clone(), age);
+            self.context.remark(self.reference(), remark.clone(), age);
         }
         self.remarks = Some(remarks);
 
-        let mut cache = self.world.cache();
+        let mut cache = self.context.cache();
         if cache
             .nodes
             .get(&self.name)
@@ -438,13 +465,13 @@ impl Reconciler {
         {
             return;
         }
-        let (seat, standings) = (
-            std::mem::take(&mut decision.seat),
-            std::mem::take(&mut decision.standings),
+        let (admission, statuses) = (
+            std::mem::take(&mut decision.admission),
+            std::mem::take(&mut decision.statuses),
         );
         let mut news = cache
-            .tally
-            .update(&self.uid, seat, standings, Timestamp::now());
+            .index
+            .update(&self.uid, admission, statuses, Timestamp::now());
         if cache
             .catalog
             .as_ref()
@@ -453,13 +480,13 @@ impl Reconciler {
             news |= cache.undecided.remove(&self.uid);
         }
         if news {
-            self.world.admission_due.notify_one();
-            self.world.status_due.notify_one();
+            self.context.admission_due.notify_one();
+            self.context.status_due.notify_one();
         }
     }
 
     fn announce(&self, event: Event) {
-        self.world.announce(self.reference(), event);
+        self.context.announce(self.reference(), event);
     }
 
     fn reference(&self) -> ObjectReference {

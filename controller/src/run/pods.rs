@@ -21,13 +21,10 @@ use tokio::sync::Notify;
 use tokio_util::sync::DropGuard;
 
 use super::{
-    World, events, patch_params,
+    Context, events, patch_params,
     watch::{Change, follow},
 };
-use crate::{
-    decide::{Event, PodAction},
-    pod::PodView,
-};
+use crate::{decide::PodAction, event::Event, pod::PodView};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const SLOWEST_RETRY: Duration = Duration::from_secs(10);
@@ -59,17 +56,17 @@ fn on(node: &str) -> String {
 }
 
 impl Pods {
-    pub(super) fn watch(&mut self, world: &World, node: &str, wake: &Arc<Notify>) {
+    pub(super) fn watch(&mut self, context: &Context, node: &str, wake: &Arc<Notify>) {
         if self.watch.is_some() {
             return;
         }
-        let (known, home, wake) = (self.known.clone(), world.namespace.clone(), wake.clone());
+        let (known, home, wake) = (self.known.clone(), context.namespace.clone(), wake.clone());
         let uid: fn(&ObjectMeta) -> String = |meta| meta.uid.clone().unwrap_or_default();
         let config = nodewright_service::watch_config()
             .fields(&on(node))
             .any_semantic();
         let watch = follow(
-            Api::<Pod>::all(world.client.clone()),
+            Api::<Pod>::all(context.client.clone()),
             config,
             uid,
             move |change| {
@@ -85,9 +82,9 @@ impl Pods {
                 wake.notify_one();
             },
         );
-        let stop = world.term.child_token();
+        let stop = context.term.child_token();
         self.watch = Some(stop.clone().drop_guard());
-        world.spawn(async {
+        context.spawn(async {
             stop.run_until_cancelled_owned(watch)
                 .await
                 .unwrap_or_default()
@@ -112,7 +109,7 @@ impl Pods {
 
     pub(super) async fn list(
         &mut self,
-        world: &World,
+        context: &Context,
         node: &str,
         certainty: Certainty,
     ) -> kube::Result<Vec<PodView>> {
@@ -122,12 +119,12 @@ impl Pods {
         } else {
             params
         };
-        let pods = world
-            .request(Api::<Pod>::all(world.client.clone()).list(&params))
+        let pods = context
+            .request(Api::<Pod>::all(context.client.clone()).list(&params))
             .await?;
         let pods = self.with_refusals(
             pods.into_iter()
-                .filter_map(|pod| PodView::new(pod, &world.namespace)),
+                .filter_map(|pod| PodView::new(pod, &context.namespace)),
         );
         self.listed = Some(Instant::now());
         if self.watch.is_none() {
@@ -164,13 +161,13 @@ impl Pods {
     /// Sends no eviction after `until`. True if one was refused, which is news for the next decision.
     pub(super) async fn act(
         &mut self,
-        world: &Arc<World>,
+        context: &Arc<Context>,
         actions: &[(PodView, PodAction)],
         until: Instant,
     ) -> kube::Result<bool> {
         let due = actions.iter().filter(|(pod, _)| self.is_due(pod));
         let acts =
-            due.map(async |(pod, action)| (pod, action, act(world, pod, *action, until).await));
+            due.map(async |(pod, action)| (pod, action, act(context, pod, *action, until).await));
         let results = futures::future::join_all(acts).await;
         let mut refused = false;
         for (pod, action, result) in results {
@@ -209,12 +206,12 @@ impl Pods {
 }
 
 async fn act(
-    world: &Arc<World>,
+    context: &Arc<Context>,
     pod: &PodView,
     action: PodAction,
     until: Instant,
 ) -> kube::Result<()> {
-    let api = Api::<Pod>::namespaced(world.blunt_client.clone(), &pod.namespace);
+    let api = Api::<Pod>::namespaced(context.blunt_client.clone(), &pod.namespace);
     let evict_at = match action {
         PodAction::Evict { grace, by_deletion } => {
             let params = DeleteParams {
@@ -245,7 +242,7 @@ async fn act(
                 .await
                 .map(drop)
             };
-            return world.request(evict).await;
+            return context.request(evict).await;
         }
         PodAction::Tell(at) => Some(format!("{at:.0}")),
         PodAction::Untell => None,
@@ -253,14 +250,14 @@ async fn act(
     let patch = Patch::Merge(
         json!({"metadata": {"uid": pod.uid, "annotations": {keys::DISRUPTION_AT: evict_at}}}),
     );
-    world
+    context
         .request(api.patch(&pod.name, &patch_params(), &patch))
         .await?;
     if let Some(at) = evict_at {
         let note = format!(
             "its node is to be disrupted: the pod is evicted from {at} on, unless it is protected"
         );
-        world.announce(
+        context.announce(
             events::reference("Pod", Some(&pod.namespace), &pod.name, &pod.uid),
             Event::warning("DisruptionNotice", note),
         );

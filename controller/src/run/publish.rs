@@ -14,7 +14,7 @@ use nodewright_api::{
 use serde_json::json;
 
 use super::{
-    Retry, World,
+    Context, Retry,
     cache::{Cache, Stored},
     is_outdated, notified, post_params,
 };
@@ -35,7 +35,7 @@ enum Chore {
     Remove(Arc<ControllerRevision>),
 }
 
-impl World {
+impl Context {
     pub(super) async fn keep_publishing(self: &Arc<Self>) -> anyhow::Result<()> {
         let (mut retry, mut wait) = (Retry::default(), None);
         loop {
@@ -117,11 +117,8 @@ impl Cache {
         for ((group, _), object) in &self.objects {
             let (uid, version) = crate::catalog::version(&object.metadata);
             let deleting = object.metadata.deletion_timestamp.is_some();
-            let (sums, rollout) = (
-                self.tally.resources.get(&uid),
-                self.slots.rollouts.get(&uid),
-            );
-            let through = sums.is_none_or(|sums| sums.count(State::Complete) == sums.total());
+            let (index, rollout) = (self.index.resource(&uid), self.slots.rollouts.get(&uid));
+            let through = index.count(State::Complete) == index.total();
             let status = match catalog.get(&uid) {
                 _ if catalog.versions.get(&uid) != Some(&version) => continue,
                 None if !is_shadowed(*group, object, &self.objects) => continue,
@@ -140,7 +137,7 @@ impl Cache {
                 {
                     continue;
                 }
-                Some(resource) => status::of(object, resource, &self.tally, rollout, now),
+                Some(resource) => status::of(object, resource, &self.index, rollout, now),
             };
             if object.status.as_ref() != Some(&status) {
                 chores.push(Chore::Status(*group, object.clone(), status));

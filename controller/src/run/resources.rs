@@ -15,13 +15,13 @@ use nodewright_api::{
 };
 use serde_json::json;
 
-use super::{Retry, World, is_not_found, notified, patch_params};
+use super::{Context, Retry, is_not_found, notified, patch_params};
 use crate::catalog::{self, Catalog, Problem, Resource, Versions};
 
 /// One uncached read of the resources, and when it began.
 pub type Read = (Instant, Versions);
 
-impl World {
+impl Context {
     pub(super) async fn keep_catalog(&self) -> anyhow::Result<()> {
         let mut retry = Retry::default();
         loop {

@@ -13,10 +13,10 @@ use nodewright_api::{
     text,
 };
 
-use super::{World, post_params};
+use super::{Context, post_params};
 use crate::catalog::Resource;
 
-impl World {
+impl Context {
     /// Makes this the resource's latest revision. After a revert it is there already, and is made again: any update
     /// would encode its data anew, and be refused for that.
     pub(super) async fn store_revision(

@@ -5,42 +5,42 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use nodewright_api::{protocol, time::Timestamp};
 use nodewright_service::Metrics;
 
-use super::World;
+use super::Context;
 use crate::metrics::{self, Fleet, Member};
 
 /// Outlives terms of leadership, and keeps none of them alive.
 #[derive(Clone, Default)]
-pub struct Scraper(Arc<Mutex<Weak<World>>>);
+pub struct Scraper(Arc<Mutex<Weak<Context>>>);
 
 impl Scraper {
     pub fn metrics(&self) -> Metrics {
         let scraper = self.clone();
         Arc::new(move || {
-            let world = scraper
-                .world()
+            let context = scraper
+                .context()
                 .upgrade()
-                .filter(|world| !world.term.is_cancelled());
+                .filter(|context| !context.term.is_cancelled());
             metrics::encode(
-                &world
-                    .and_then(|world| world.measure())
+                &context
+                    .and_then(|context| context.measure())
                     .unwrap_or_else(metrics::of_standby),
             )
         })
     }
 
-    pub(super) fn follow(&self, world: &Arc<World>) {
-        *self.world() = Arc::downgrade(world);
+    pub(super) fn follow(&self, context: &Arc<Context>) {
+        *self.context() = Arc::downgrade(context);
     }
 
-    fn world(&self) -> MutexGuard<'_, Weak<World>> {
+    fn context(&self) -> MutexGuard<'_, Weak<Context>> {
         self.0.lock().expect("a panic ends the process")
     }
 }
 
-impl World {
+impl Context {
     fn measure(&self) -> Option<metrics::Registry> {
         let cache = self.cache();
-        // Until admission has run, the tally has only some of the nodes.
+        // Until admission has run, the index has only some of the nodes.
         let catalog = cache
             .catalog
             .as_ref()
@@ -52,7 +52,7 @@ impl World {
         });
         let fleet = Fleet {
             catalog,
-            tally: &cache.tally,
+            index: &cache.index,
             slots: &cache.slots,
             durations: &cache.durations,
             settings: &self.settings,

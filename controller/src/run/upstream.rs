@@ -24,10 +24,10 @@ use serde_json::json;
 use tokio::sync::watch;
 
 use super::{
-    World, events, patch_params, post_params,
+    Context, events, patch_params, post_params,
     watch::{Change, follow_readable},
 };
-use crate::decide::Event;
+use crate::event::Event;
 
 /// Every operator made with Kubebuilder has this label, so the name or the image has to say more.
 const OPERATORS: &str = "control-plane=controller-manager";
@@ -72,7 +72,7 @@ fn lookalike(pod: &Pod) -> Option<Account> {
     ))
 }
 
-impl World {
+impl Context {
     /// Leads once upstream's operator has gone, and until it is back.
     pub(super) async fn lead_alone(
         self: &Arc<Self>,
@@ -94,8 +94,8 @@ impl World {
             self.say_why_idle(Some(&note)).await;
             operators.wait_for(is_clear).await?;
         }
-        let world = self.clone();
-        self.spawn(async move { world.say_why_idle(None).await });
+        let context = self.clone();
+        self.spawn(async move { context.say_why_idle(None).await });
         tokio::select! {
             back = operators.wait_for(|operators| !is_clear(operators)) => Ok(back.map(drop)?),
             error = self.lead() => error,

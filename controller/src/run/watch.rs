@@ -29,7 +29,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use super::{
-    World,
+    Context,
     cache::{Cache, Data, NodeEntry, ordinal},
     is_not_found,
 };
@@ -123,23 +123,23 @@ pub async fn follow_readable<K>(
     follow(api, config, key, read).await;
 }
 
-impl World {
+impl Context {
     /// Returns once every kind has been listed but the Nodes. They take longest, and each can be decided on by itself.
     pub(super) async fn watch_everything(self: &Arc<Self>) {
-        let (all, world) = (watch_config, self.clone());
+        let (all, context) = (watch_config, self.clone());
         // Whole Nodes are large, so few are held at a time, and each is read straight into its view.
         let nodes = Api::all(self.client.clone());
         self.spawn(follow(nodes, all().page_size(100), name, move |change| {
-            world.take_node(&mut world.cache(), change)
+            context.take_node(&mut context.cache(), change)
         }));
         let mut listed = vec![
-            self.watch(self.at_home(), all(), |world, cache, change| {
-                world.take_lease(cache, change)
+            self.watch(self.at_home(), all(), |context, cache, change| {
+                context.take_lease(cache, change)
             }),
             self.watch(
                 self.at_home(),
                 all().labels(keys::RESOURCE_UID),
-                |world, cache, change| {
+                |context, cache, change| {
                     match change {
                         Change::Put(revision) => cache.update_revision(revision),
                         Change::Gone(meta) => cache.remove_revision(&meta),
@@ -147,7 +147,7 @@ impl World {
                             cache.revisions.retain(|name, _| names.contains(name))
                         }
                     }
-                    world.resources_changed.notify_one();
+                    context.resources_changed.notify_one();
                 },
             ),
             self.watch(
@@ -178,7 +178,7 @@ impl World {
             listed.push(self.watch(
                 Api::all_with(self.client.clone(), &group),
                 all(),
-                move |world, cache, change| {
+                move |context, cache, change| {
                     match change {
                         Change::Put(object) => cache.update_object(group, object),
                         Change::Gone(meta) => drop(cache.objects.remove(&(group, name(&meta)))),
@@ -186,11 +186,11 @@ impl World {
                             .objects
                             .retain(|(it, name), _| *it != group || names.contains(name)),
                     }
-                    world.resources_changed.notify_one();
+                    context.resources_changed.notify_one();
                 },
             ));
             let policies = Api::<Lenient<DeploymentPolicy>>::all_with(self.client.clone(), &group);
-            listed.push(self.watch(policies, all(), move |world, cache, change| {
+            listed.push(self.watch(policies, all(), move |context, cache, change| {
                 match change {
                     Change::Put(policy) => {
                         drop(cache.policies.insert((group, policy.name_any()), policy))
@@ -200,7 +200,7 @@ impl World {
                         .policies
                         .retain(|(it, name), _| *it != group || names.contains(name)),
                 }
-                world.resources_changed.notify_one();
+                context.resources_changed.notify_one();
             }));
         }
         futures::future::join_all(listed.iter().map(CancellationToken::cancelled)).await;
@@ -217,10 +217,10 @@ impl World {
         K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
     {
         let listed = CancellationToken::new();
-        let (world, signal) = (self.clone(), listed.clone());
+        let (context, signal) = (self.clone(), listed.clone());
         self.spawn(follow_readable(api, config, name, move |change| {
             let ended = matches!(change, Change::Listed(_));
-            take(&world, &mut world.cache(), change);
+            take(&context, &mut context.cache(), change);
             if ended {
                 signal.cancel();
             }

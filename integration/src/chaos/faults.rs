@@ -167,7 +167,7 @@ impl<'a> Chaos<'a> {
                     || must(Host::named(host)).restart_kubelet().is_ok();
             }
             Cordon if self.evidence.last_cordon_is_admins(host) => {
-                drop(self.admin(host, Deed::Uncordon))
+                self.admin(host, Deed::Uncordon);
             }
             Taint => drop(self.admin(host, Deed::Untaint)),
             Pause => drop(self.pause(json!(null))),

@@ -8,7 +8,6 @@ use anyhow::{Context, Result};
 use include_dir::{Dir, include_dir};
 use serde_json::json;
 
-use super::host::Host;
 use super::pki;
 use crate::layout::{self, REGISTRY};
 
@@ -42,8 +41,7 @@ const MASKED_UNITS: [&str; 20] = [
 /// Names under which hosts reach the lab's registry. `reg.test` has no port.
 const REGISTRY_NAMES: [&str; 4] = [REGISTRY, "reg.test", "docker.io", "registry.k8s.io"];
 
-pub fn image(host: Host) -> Result<()> {
-    let (name, disk) = (host.name(), host.disk());
+pub fn image(disk: &Path, name: &str, address: &str, pod_subnet: &str) -> Result<()> {
     let upper = disk.join("upper");
     for folder in [
         "work",
@@ -71,13 +69,13 @@ pub fn image(host: Host) -> Result<()> {
     )?;
 
     pki::issue(
-        &name,
+        name,
         &format!("system:node:{name}"),
         Some("system:nodes"),
         &[],
     )?;
     let network = json!({"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "ptp", "ipam": {
-        "type": "host-local", "dataDir": "/run/cni-ipam", "subnet": host.pod_subnet(), "routes": [{"dst": "0.0.0.0/0"}],
+        "type": "host-local", "dataDir": "/run/cni-ipam", "subnet": pod_subnet, "routes": [{"dst": "0.0.0.0/0"}],
     }}]});
     for (path, content) in [
         ("etc/hostname", format!("{name}\n")),
@@ -89,11 +87,11 @@ pub fn image(host: Host) -> Result<()> {
         ),
         (
             "etc/default/kubelet",
-            format!("KUBELET_ARGS=--node-ip={}\n", host.address()),
+            format!("KUBELET_ARGS=--node-ip={address}\n"),
         ),
         (
             "etc/kubernetes/kubelet.conf",
-            fs::read_to_string(layout::kubeconfig(&name))?,
+            fs::read_to_string(layout::kubeconfig(name))?,
         ),
         (
             "etc/kubernetes/ca.crt",

@@ -131,7 +131,12 @@ impl Host {
             return Ok(());
         }
         if !self.disk().exists() {
-            disk::image(self)?;
+            disk::image(
+                &self.disk(),
+                &self.name(),
+                &self.address(),
+                &self.pod_subnet(),
+            )?;
         }
         hub::spawn(&["supervise", &self.name()], &self.name())?;
         poll(&format!("{} is on", self.name()), SWITCH_TIMEOUT, || {

@@ -10,6 +10,7 @@
 //! ```
 
 mod audit;
+pub mod chart;
 mod fleet;
 mod history;
 mod hosts;
@@ -35,12 +36,13 @@ use tokio::runtime::Runtime;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::audit::{AuditLog, Call};
+pub use self::chart::{AGENTS, CONTROLLER, NAMESPACE};
 pub use self::fleet::{Act, Fleet, POOL, Step, gpu_node};
 pub use self::history::{History, Version};
 pub use self::images::package_layer;
 pub use self::nodes::{GATE, NodeFacts};
 pub use self::processes::Process;
-pub use self::product::{AGENTS, CONTROLLER, LEASES, NAMESPACE};
+pub use self::product::LEASES;
 pub use self::proxy::Proxy;
 pub use self::reset::Test;
 pub use self::resources::*;

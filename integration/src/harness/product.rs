@@ -2,16 +2,11 @@
 
 use serde_json::{Value, json};
 
+use super::chart::{self, AGENTS, CONTROLLER, NAMESPACE};
 use super::{Lab, must, name_of};
+use crate::layout;
 use crate::process::Run;
-use crate::{chart, layout};
 
-pub const NAMESPACE: &str = "nodewright";
-/// The API path of the agents' DaemonSet.
-pub const AGENTS: &str = "/apis/apps/v1/namespaces/nodewright/daemonsets/nodewright-agent";
-/// The API path of the controller's Deployment.
-pub const CONTROLLER: &str =
-    "/apis/apps/v1/namespaces/nodewright/deployments/nodewright-controller";
 /// The API path of our Leases.
 pub const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/nodewright/leases";
 pub(super) const LEADER_LEASE: &str = "nodewright.leader";

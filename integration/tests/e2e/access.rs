@@ -132,6 +132,11 @@ fn every_verb_that_the_roles_grant_is_used() {
     lab.kubectl(&format!("delete lease -n nodewright {host} --wait=false"));
     lab.restart_agent(host);
 
+    // Only a pod that looks like upstream's operator has its rights reviewed.
+    let mut lookalike = pod("skyhook-x", other);
+    lookalike["metadata"]["labels"]["control-plane"] = json!("controller-manager");
+    lab.create_pod(&lookalike);
+
     let undoable = |version: &str| json!({"version": version, "uninstall": {"enabled": true}});
     lab.apply(skyhook(
         "legacy",
@@ -141,7 +146,7 @@ fn every_verb_that_the_roles_grant_is_used() {
     [host, other]
         .iter()
         .for_each(|node| lab.untaint(node, GATE));
-    // Going back to a revision that a node still runs patches it; going on from it deletes it.
+    // Going back to a revision makes it again, and going on from it deletes it.
     let edits = [
         ("1", 9, "complete"),
         ("2", 0, "blocked"),

@@ -46,25 +46,25 @@ fn no_stored_version_is_open_whatever_others_write_meanwhile() {
     let mut history = lab.record_nodes();
     let (lab, stop) = (&lab, &AtomicBool::new(false));
     let last_rounds = std::thread::scope(|scope| {
-        let rival = |host: &'static str| {
+        let other_writer = |host: &'static str| {
             scope.spawn(move || {
                 // Bounded, so that a failure in the main thread still ends the test.
                 let rounds = (0..500_i32)
                     .take_while(|_| !stop.load(Ordering::Relaxed))
                     .inspect(|round| {
-                        lab.taint(host, &format!("example.com/rival={round}:PreferNoSchedule"));
-                        lab.label(host, "example.com/rival", &round.to_string());
+                        lab.taint(host, &format!("example.com/other={round}:PreferNoSchedule"));
+                        lab.label(host, "example.com/other", &round.to_string());
                         // Flat out at first, then with growing gaps: no conditional write gets past an endless stream.
                         std::thread::sleep(Duration::from_micros(500) * round.unsigned_abs());
                     });
                 rounds.last().unwrap()
             })
         };
-        let rivals = HOSTS.map(rival);
+        let other_writers = HOSTS.map(other_writer);
         lab.apply_resource("base", handing_off(script("true")));
         HOSTS.iter().for_each(|host| drop(lab.wait_released(host)));
         stop.store(true, Ordering::Relaxed);
-        rivals.map(|rival| rival.join().unwrap())
+        other_writers.map(|other_writer| other_writer.join().unwrap())
     });
 
     for (host, last_round) in HOSTS.iter().zip(last_rounds) {
@@ -80,16 +80,16 @@ fn no_stored_version_is_open_whatever_others_write_meanwhile() {
             let taint = node
                 .taints()
                 .iter()
-                .find(|taint| taint.key == "example.com/rival");
+                .find(|taint| taint.key == "example.com/other");
             (
                 round(taint.and_then(|taint| taint.value.as_deref())),
-                round(node.label("example.com/rival")),
+                round(node.label("example.com/other")),
             )
         });
         let (taints, labels): (Vec<_>, Vec<_>) = rounds.unzip();
         assert!(
             taints.is_sorted() && labels.is_sorted(),
-            "a write of the rival's was undone on {host}"
+            "a write of the other writer was undone on {host}"
         );
         assert_eq!(
             (taints.last(), labels.last()),

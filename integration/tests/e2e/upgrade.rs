@@ -18,7 +18,7 @@ const UNDO: &str = "echo 'rm -f /etc/upgraded /etc/sysctl.d/*nodewright-tuned*; 
 /// What the release stored during [`from_the_release_nothing_runs_or_reboots_again`]. `UPDATE=1` writes one that is missing.
 fn fixture(name: &str) -> PathBuf {
     layout::checkout()
-        .join("controller/tests/protocol/formats")
+        .join("simulator/tests/protocol/formats")
         .join(release::COMMIT)
         .join(name)
 }

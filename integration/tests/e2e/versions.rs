@@ -23,11 +23,11 @@ fn a_report_with_only_the_required_fields_opens_the_gate_and_one_that_is_too_new
         )
     };
     let (goal, old) = (lab.wait_for("it has a grant", granted), lab.payload(node));
-    let said = json!({
+    let reported = json!({
         "uid": goal["uid"], "revision": goal["revision"], "generation": goal["generation"],
         "progress": "complete", "packages": {},
     });
-    let report = json!({"nodeUid": old["nodeUid"], "bootId": old["bootId"], "key": "", "resources": {"base": said}});
+    let report = json!({"nodeUid": old["nodeUid"], "bootId": old["bootId"], "key": "", "resources": {"base": reported}});
 
     lab.set_payload(node, with(report.clone(), json!({"format": 2})));
     wait_says(&lab, "format 2, which needs a newer release");

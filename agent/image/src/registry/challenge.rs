@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::TryFutureExt;
+use http_auth::ChallengeParser;
 use reqwest::{
     Response, StatusCode, Url,
     header::{self, HeaderMap, HeaderValue},
@@ -26,9 +27,19 @@ impl Challenge {
             .get_all(header::WWW_AUTHENTICATE)
             .iter()
             .filter_map(|value| value.to_str().ok());
-        let mut schemes = offers.filter_map(|offer| offer.split_once(' '));
-        let bearer = schemes.find(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        bearer.map_or(Self::Basic, |(_, rest)| Self::Bearer(parameters(rest)))
+        let bearer = offers
+            .flat_map(ChallengeParser::new)
+            .flatten()
+            .find(|challenge| challenge.scheme.eq_ignore_ascii_case("bearer"));
+        let Some(bearer) = bearer else {
+            return Self::Basic;
+        };
+        let parameters = bearer.params.iter();
+        Self::Bearer(
+            parameters
+                .map(|(name, value)| (name.to_lowercase(), value.to_unescaped()))
+                .collect(),
+        )
     }
 
     /// `None` if this login, or having none, is refused.
@@ -130,28 +141,6 @@ fn secret(text: String) -> Option<HeaderValue> {
     let mut value = HeaderValue::try_from(text).ok()?;
     value.set_sensitive(true);
     Some(value)
-}
-
-/// `a="x,y",b=z`: commas split only outside quotes.
-fn parameters(text: &str) -> BTreeMap<String, String> {
-    let mut pairs = vec![String::new()];
-    let mut quoted = false;
-    let mut characters = text.chars();
-    while let Some(character) = characters.next() {
-        let last = pairs.len() - 1;
-        match character {
-            '"' => quoted = !quoted,
-            '\\' if quoted => pairs[last].extend(characters.next()),
-            ',' if !quoted => pairs.push(String::new()),
-            ' ' | '\t' if !quoted => {}
-            _ => pairs[last].push(character),
-        }
-    }
-    pairs
-        .iter()
-        .filter_map(|pair| pair.split_once('='))
-        .map(|(k, v)| (k.to_lowercase(), v.to_owned()))
-        .collect()
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use nodewright_integration::{
     Call, Fleet, Lab, POOL, Process, Value, chart, cluster, gpu_node, interrupting, json, manifest,
-    script, with,
+    script, startup, with,
 };
 
 use self::floor::Write;
@@ -29,7 +29,7 @@ pub fn run(case: Case, sizes: &[usize]) -> Result<()> {
         &[USUAL]
     };
     for &nodes in if sizes.is_empty() { usual } else { sizes } {
-        let lab = cluster::up_for_fleet()?;
+        let lab = startup::up_for_fleet()?;
         chart::install(&lab)?;
         let mut fleet = lab.simulate("gpu", 0);
         // The floor is measured with no controller to watch it.

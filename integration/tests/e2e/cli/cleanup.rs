@@ -6,19 +6,19 @@ use super::*;
 
 #[test]
 fn cleanup_removes_only_our_marks_and_leaves_a_half_changed_node_down() {
-    let desk = Desk::new();
-    let mut fleet = desk.simulate("gpu", 2);
-    desk.kubectl("cordon gpu-001");
+    let terminal = Terminal::new();
+    let mut fleet = terminal.simulate("gpu", 2);
+    terminal.kubectl("cordon gpu-001");
     fleet.hold(|step| step.stage == "post-interrupt");
     let package = with(
         interrupting("noop", ""),
         json!({"uninstall": {"enabled": true}}),
     );
-    desk.apply_resource(
+    terminal.apply_resource(
         "work",
         fleet.select(json!({"packages": {"a": package}, "interruptionBudget": {"count": 2}})),
     );
-    desk.apply_resource(
+    terminal.apply_resource(
         "new",
         on_nodes(
             &["w1"],
@@ -28,28 +28,28 @@ fn cleanup_removes_only_our_marks_and_leaves_a_half_changed_node_down() {
             ),
         ),
     );
-    desk.untaint("w2", GATE);
+    terminal.untaint("w2", GATE);
     let rule = json!({"name": "sick", "nodeCondition": {"type": "Ready", "status": "True"}, "cordon": true});
-    desk.apply_resource(
+    terminal.apply_resource(
         "health",
         on_nodes(&["w2"], json!({"quarantine": {"rules": [rule]}})),
     );
     fleet.wait_held(2);
     for host in ["w1", "w2"] {
-        desk.wait_node(host, "is cordoned", NodeFacts::is_cordoned);
+        terminal.wait_node(host, "is cordoned", NodeFacts::is_cordoned);
     }
-    desk.expect(
+    terminal.expect(
         "cleanup -y",
         1,
         &["nodewright/nodewright-controller would put things back"],
     );
-    desk.expect("cleanup -y -n elsewhere", 1, &["would put things back"]);
-    desk.stop_controller();
-    desk.expect("cleanup -y", 1, &["pod nodewright/nodewright-agent"]);
-    desk.stop_agents();
+    terminal.expect("cleanup -y -n elsewhere", 1, &["would put things back"]);
+    terminal.stop_controller();
+    terminal.expect("cleanup -y", 1, &["pod nodewright/nodewright-agent"]);
+    terminal.stop_agents();
     fleet.names().iter().for_each(|node| fleet.stop_agent(node));
-    desk.expect("cleanup", 1, &["add -y"]);
-    desk.expect(
+    terminal.expect("cleanup", 1, &["add -y"]);
+    terminal.expect(
         "cleanup --force --dry-run",
         0,
         &[
@@ -58,22 +58,22 @@ fn cleanup_removes_only_our_marks_and_leaves_a_half_changed_node_down() {
             "(dry run)",
         ],
     );
-    assert!(desk.node("w2").is_cordoned() && desk.lease("w2").is_some());
+    assert!(terminal.node("w2").is_cordoned() && terminal.lease("w2").is_some());
 
     let left = [
         "on gpu-000, gpu-001, every mark stays",
         "on w1, the hand-off's cordon stays",
         "on w3, taint nodewright.nvidia.com",
     ];
-    desk.expect("cleanup -y", 1, &left);
+    terminal.expect("cleanup -y", 1, &left);
     assert!(
-        desk.node("gpu-000").is_cordoned()
-            && desk.lease("gpu-000").is_some()
-            && desk.lease("w2").is_none()
+        terminal.node("gpu-000").is_cordoned()
+            && terminal.lease("gpu-000").is_some()
+            && terminal.lease("w2").is_none()
     );
-    desk.expect("cleanup --force -y", 0, &["on gpu-001, the cordon stays"]);
+    terminal.expect("cleanup --force -y", 0, &["on gpu-001, the cordon stays"]);
     let cordoned = ["w1", "w2", "gpu-000", "gpu-001"].map(|name| {
-        let node = desk.node(name);
+        let node = terminal.node(name);
         let keys: Vec<_> = node
             .labels()
             .keys()
@@ -90,17 +90,18 @@ fn cleanup_removes_only_our_marks_and_leaves_a_half_changed_node_down() {
     });
     assert_eq!(cordoned, [true, false, false, true]);
     assert!(
-        desk.node("w3").is_gated() && desk.resource("work")["metadata"]["finalizers"].is_null()
+        terminal.node("w3").is_gated()
+            && terminal.resource("work")["metadata"]["finalizers"].is_null()
     );
-    assert_eq!(desk.kubectl("get leases -n nodewright -o name"), "");
-    desk.expect("cleanup", 0, &["Nothing to change"]);
+    assert_eq!(terminal.kubectl("get leases -n nodewright -o name"), "");
+    terminal.expect("cleanup", 0, &["Nothing to change"]);
 
     // The product must be able to start again on what is left.
     drop(fleet);
-    desk.start_agents();
-    desk.start_controller();
-    desk.wait("the agents report again", || {
-        HOSTS.iter().all(|host| desk.lease(host).is_some())
+    terminal.start_agents();
+    terminal.start_controller();
+    terminal.wait("the agents report again", || {
+        HOSTS.iter().all(|host| terminal.lease(host).is_some())
     });
-    desk.wait_why("w1", "Complete");
+    terminal.wait_why("w1", "Complete");
 }

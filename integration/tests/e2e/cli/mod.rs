@@ -15,12 +15,12 @@ use nodewright_integration::*;
 use tempfile::TempDir;
 
 /// The lab, and an empty folder to work in.
-struct Desk {
+struct Terminal {
     lab: Test,
     folder: TempDir,
 }
 
-impl Deref for Desk {
+impl Deref for Terminal {
     type Target = Lab;
 
     fn deref(&self) -> &Lab {
@@ -29,9 +29,9 @@ impl Deref for Desk {
 }
 
 /// A command that runs beside the test, and writes to the file `background`.
-struct Background<'a>(&'a Desk, Child);
+struct Background<'a>(&'a Terminal, Child);
 
-impl Desk {
+impl Terminal {
     fn new() -> Self {
         Self {
             lab: Lab::test(),
@@ -140,8 +140,8 @@ fn unique(name: &str) -> String {
     format!("{name}-{}", jiff::Timestamp::now().as_millisecond())
 }
 
-fn apply_policy(desk: &Desk, name: &str, spec: Value) {
-    desk.apply(with(
+fn apply_policy(terminal: &Terminal, name: &str, spec: Value) {
+    terminal.apply(with(
         manifest(name, spec),
         json!({"kind": "DeploymentPolicy"}),
     ));

@@ -9,40 +9,40 @@ use super::*;
 
 #[test]
 fn a_new_user_publishes_a_package_breaks_it_finds_the_cause_and_mends_it() {
-    let (desk, name) = (Desk::new(), unique("hello"));
-    desk.expect(
+    let (terminal, name) = (Terminal::new(), unique("hello"));
+    terminal.expect(
         &format!("package init {name}"),
         0,
         &["config.json", "package push"],
     );
-    desk.expect(&format!("package init {name}"), 1, &["exists already"]);
-    desk.expect(&format!("package validate {name}"), 0, &["0.1.0 is valid"]);
-    desk.expect(
+    terminal.expect(&format!("package init {name}"), 1, &["exists already"]);
+    terminal.expect(&format!("package validate {name}"), 0, &["0.1.0 is valid"]);
+    terminal.expect(
         &format!("package push {name} {REGISTRY}/{name}"),
         1,
         &["--plain-http"],
     );
     let push = format!("package push {name} {REGISTRY}/{name} --plain-http");
-    desk.expect(&format!("{push} --dry-run"), 0, &["(dry run)"]);
-    desk.expect(&push, 0, &["pushed"]);
-    desk.expect(&push, 0, &["unchanged"]);
+    terminal.expect(&format!("{push} --dry-run"), 0, &["(dry run)"]);
+    terminal.expect(&push, 0, &["pushed"]);
+    terminal.expect(&push, 0, &["unchanged"]);
     let spec = |version| {
         let package = json!({"image": format!("{REGISTRY}/{name}"), "version": version, "uninstall": {"enabled": true}});
         on_nodes(&["w1"], required(package))
     };
-    desk.apply_resource(&name, spec("0.1.0"));
-    desk.expect(&format!("status {name} --watch"), 0, &["1/1 complete"]);
-    desk.on("w1", &format!("test -e /var/lib/{name}/installed"));
+    terminal.apply_resource(&name, spec("0.1.0"));
+    terminal.expect(&format!("status {name} --watch"), 0, &["1/1 complete"]);
+    terminal.on("w1", &format!("test -e /var/lib/{name}/installed"));
 
-    desk.sh(&format!(
+    terminal.sh(&format!(
         r#"echo 'printf "\033[2Jno driver\n"; exit 7' >>{name}/skyhook_dir/apply.sh"#
     ));
-    desk.expect(&push, 1, &["other content", "--force"]);
+    terminal.expect(&push, 1, &["other content", "--force"]);
     let push = format!("package push {name} {REGISTRY}/{name}:0.2.0 --plain-http");
-    desk.expect(&push, 0, &["pushed"]);
-    desk.apply_resource(&name, spec("0.2.0"));
-    desk.wait_why("w1", "StepFailed");
-    desk.expect(
+    terminal.expect(&push, 0, &["pushed"]);
+    terminal.apply_resource(&name, spec("0.2.0"));
+    terminal.wait_why("w1", "StepFailed");
+    terminal.expect(
         "status",
         3,
         &[
@@ -51,20 +51,20 @@ fn a_new_user_publishes_a_package_breaks_it_finds_the_cause_and_mends_it() {
             "Next: kubectl nodewright why w1",
         ],
     );
-    desk.expect("why w1", 3, &["stage upgrade", "no driver", "since"]);
-    desk.expect(
+    terminal.expect("why w1", 3, &["stage upgrade", "no driver", "since"]);
+    terminal.expect(
         "package status setup --stage upgrade -o wide",
         0,
         &["w1", "erroring", "exited 7"],
     );
     let next = |place: usize| {
-        desk.json("why w1")["next"][place]["command"]
+        terminal.json("why w1")["next"][place]["command"]
             .as_str()
             .unwrap()
             .replace("kubectl nodewright ", "")
     };
     let (logs, rerun) = (next(0), next(1));
-    let text = desk.expect(
+    let text = terminal.expect(
         &logs,
         0,
         &[
@@ -75,12 +75,12 @@ fn a_new_user_publishes_a_package_breaks_it_finds_the_cause_and_mends_it() {
     );
     assert!(!text.contains('\u{1b}'));
 
-    desk.sh(&format!("sed -i '$d' {name}/skyhook_dir/apply.sh"));
-    desk.expect(&format!("{push} --force"), 0, &["pushed"]);
-    desk.expect(&format!("{rerun} -y"), 0, &["node w1: rerun package setup"]);
-    desk.wait_why("w1", "Complete");
-    desk.delete_resource(&name);
-    desk.on(
+    terminal.sh(&format!("sed -i '$d' {name}/skyhook_dir/apply.sh"));
+    terminal.expect(&format!("{push} --force"), 0, &["pushed"]);
+    terminal.expect(&format!("{rerun} -y"), 0, &["node w1: rerun package setup"]);
+    terminal.wait_why("w1", "Complete");
+    terminal.delete_resource(&name);
+    terminal.on(
         "w1",
         &format!("test ! -e /var/lib/{name}/installed && rmdir /var/lib/{name}"),
     );
@@ -88,22 +88,22 @@ fn a_new_user_publishes_a_package_breaks_it_finds_the_cause_and_mends_it() {
 
 #[test]
 fn logs_follow_live_through_a_new_agent_and_a_reboot_with_no_line_twice() {
-    let (desk, name) = (Desk::new(), unique("logs"));
-    let [host, _] = desk.spare_hosts();
+    let (terminal, name) = (Terminal::new(), unique("logs"));
+    let [host, _] = terminal.spare_hosts();
     let mut package = interrupting("reboot", &format!("echo first; {HOLD}; echo second"));
     package["configMap"]["post_interrupt.sh"] = json!("echo third; echo fourth");
-    desk.apply_resource(
+    terminal.apply_resource(
         &name,
         on_nodes(
             &[host],
             json!({"runtimeRequired": true, "packages": {"a": package, "b": script("echo other")}}),
         ),
     );
-    let follower = desk.start("package logs a -f");
+    let follower = terminal.start("package logs a -f");
     follower.wait_says("first");
-    desk.restart_agent(host);
-    desk.let_go(host);
-    desk.wait_status(&name, "complete");
+    terminal.restart_agent(host);
+    terminal.let_go(host);
+    terminal.wait_status(&name, "complete");
     follower.wait_says("fourth");
     let output = |text: String| -> Vec<String> {
         let words = ["first", "second", "third", "fourth", "other"];
@@ -118,23 +118,23 @@ fn logs_follow_live_through_a_new_agent_and_a_reboot_with_no_line_twice() {
     );
     assert_eq!(follower.text().matches("==> apply").count(), 1);
     drop(follower);
-    desk.wait_on(host, "! grep -qsa -e '--foll[o]w' /proc/[0-9]*/cmdline");
+    terminal.wait_on(host, "! grep -qsa -e '--foll[o]w' /proc/[0-9]*/cmdline");
 
     assert_eq!(
-        output(desk.expect("package logs a --stage apply", 0, &[])),
+        output(terminal.expect("package logs a --stage apply", 0, &[])),
         ["first", "second"]
     );
     assert_eq!(
-        output(desk.expect("package logs a --tail 1", 0, &["==> post-interrupt"])),
+        output(terminal.expect("package logs a --tail 1", 0, &["==> post-interrupt"])),
         ["fourth"]
     );
-    assert_eq!(output(desk.expect("package logs b", 0, &[])), ["other"]);
-    desk.expect(
+    assert_eq!(output(terminal.expect("package logs b", 0, &[])), ["other"]);
+    terminal.expect(
         &format!("why {host}"),
         0,
         &["Reboots", &format!("for {name}: a")],
     );
-    desk.expect(
+    terminal.expect(
         "package logs c",
         1,
         &["no resource has a package c; choose from a, b"],
@@ -176,48 +176,49 @@ fn locked_registry() -> String {
 
 #[test]
 fn a_push_logs_in_as_docker_would_and_a_broken_package_is_not_published() {
-    let (desk, registry) = (Desk::new(), locked_registry());
-    desk.expect("package init Bad_Name", 1, &["--name"]);
-    desk.expect("package init a", 0, &[]);
+    let (terminal, registry) = (Terminal::new(), locked_registry());
+    terminal.expect("package init Bad_Name", 1, &["--name"]);
+    terminal.expect("package init a", 0, &[]);
     let push = format!("package push a {registry}/a --plain-http");
-    desk.expect(&push, 1, &["has no login"]);
-    desk.write(
+    terminal.expect(&push, 1, &["has no login"]);
+    terminal.write(
         "config.json",
         json!({"auths": {&registry: {"auth": "dXNlcjpzZWNyZXQ="}}}),
     );
-    desk.expect(&push, 0, &["pushed"]);
-    desk.write("config.json", json!({"credsStore": "lab"}));
-    desk.write(
+    terminal.expect(&push, 0, &["pushed"]);
+    terminal.write("config.json", json!({"credsStore": "lab"}));
+    terminal.write(
         "docker-credential-lab",
         "#!/bin/sh\ncat >/dev/null; echo '{\"Username\": \"user\", \"Secret\": \"secret\"}'",
     );
     assert_eq!(
-        desk.sh(&format!(
-            "chmod +x docker-*; PATH=$PWD:$PATH kubectl nodewright {push}"
-        ))
-        .0,
+        terminal
+            .sh(&format!(
+                "chmod +x docker-*; PATH=$PWD:$PATH kubectl nodewright {push}"
+            ))
+            .0,
         0
     );
 
-    desk.write("config.json", "{}");
+    terminal.write("config.json", "{}");
     let name = unique("arches");
-    desk.expect(
+    terminal.expect(
         &format!("package push a {REGISTRY}/{name} --plain-http"),
         0,
         &[],
     );
     let accept = "Accept: application/vnd.oci.image.index.v1+json";
-    let index = desk
+    let index = terminal
         .sh(&format!(
             "curl -sH '{accept}' {REGISTRY}/v2/{name}/manifests/0.1.0"
         ))
         .1;
     assert!(index.contains("amd64") && index.contains("arm64"));
-    desk.sh("rm a/skyhook_dir/apply_check.sh");
-    desk.expect(
+    terminal.sh("rm a/skyhook_dir/apply_check.sh");
+    terminal.expect(
         "package validate a",
         1,
         &["the package has no skyhook_dir/apply_check.sh"],
     );
-    desk.expect(&push, 1, &["not a valid package"]);
+    terminal.expect(&push, 1, &["not a valid package"]);
 }

@@ -13,8 +13,8 @@ fn sizes(plan: &Value) -> Vec<usize> {
 
 #[test]
 fn a_plan_foretells_the_stages_reboots_and_batches_and_changes_nothing() {
-    let desk = Desk::new();
-    let fleet = desk.simulate("gpu", 8);
+    let terminal = Terminal::new();
+    let fleet = terminal.simulate("gpu", 8);
     let policy = json!({"default": {"budget": {"count": 4}, "strategy": {"exponential": {}}}});
     let policy = with(
         manifest("pace", policy),
@@ -29,13 +29,13 @@ fn a_plan_foretells_the_stages_reboots_and_batches_and_changes_nothing() {
         );
         let documents =
             serde_saphyr::to_string_multiple(&[&policy, &manifest("base", spec)]).unwrap();
-        desk.write(
+        terminal.write(
             "base.yaml",
             format!("\u{feff}{}", documents.replace('\n', "\r\n")),
         );
     };
     save("1", json!({"unit": "1"}));
-    desk.expect(
+    terminal.expect(
         "plan -f base.yaml",
         0,
         &[
@@ -44,27 +44,27 @@ fn a_plan_foretells_the_stages_reboots_and_batches_and_changes_nothing() {
             "8 drained, 8 rebooted",
         ],
     );
-    let foretold = sizes(&desk.json("plan -f - <base.yaml"));
+    let foretold = sizes(&terminal.json("plan -f - <base.yaml"));
     assert_eq!(foretold, [1, 2, 4, 1]);
-    assert!(desk.list(RESOURCES).is_empty());
+    assert!(terminal.list(RESOURCES).is_empty());
 
     fleet.hold(|step| step.stage == "reboot");
-    desk.sh("kubectl apply -f base.yaml");
+    terminal.sh("kubectl apply -f base.yaml");
     for size in foretold {
         fleet.wait_held(size);
         fleet.let_go();
     }
-    desk.wait_status("base", "complete");
+    terminal.wait_status("base", "complete");
     assert_eq!(fleet.reboots(), [1; 8]);
 
-    desk.expect(
+    terminal.expect(
         "plan -f base.yaml",
         0,
         &["No stage would run", "0 nodes would run stages"],
     );
     let course = |version, files| {
         save(version, files);
-        let mut work = desk.json("plan -f base.yaml")["resources"][0]["work"][0].clone();
+        let mut work = terminal.json("plan -f base.yaml")["resources"][0]["work"][0].clone();
         assert_eq!(work["nodes"].take(), json!(fleet.names()));
         json!([
             work["stages"],
@@ -87,38 +87,38 @@ fn a_plan_foretells_the_stages_reboots_and_batches_and_changes_nothing() {
         course("2", json!({"unit": "1"})),
         json!([stages, true, 1, []])
     );
-    desk.write(
+    terminal.write(
         "base.yaml",
         manifest("base", fleet.select(json!({"packages": {}}))),
     );
     assert_eq!(
-        desk.json("plan -f base.yaml")["resources"][0]["work"][0]["stages"],
+        terminal.json("plan -f base.yaml")["resources"][0]["work"][0]["stages"],
         json!({"plain 1.0.0": ["uninstall"]})
     );
 }
 
 #[test]
 fn a_plan_names_the_pods_and_nodes_that_would_block_and_refuses_what_would_not_apply() {
-    let desk = Desk::new();
+    let terminal = Terminal::new();
     let mut job = pod("job", "w2");
     job["metadata"]["annotations"] = json!({"karpenter.sh/do-not-disrupt": "true"});
     for (host, pod) in [("w1", pod("database", "w1")), ("w2", job)] {
-        desk.untaint(host, GATE);
-        desk.create_pod(&pod);
-        desk.wait_running(name_of(&pod), host);
+        terminal.untaint(host, GATE);
+        terminal.create_pod(&pod);
+        terminal.wait_running(name_of(&pod), host);
     }
-    desk.guard("database");
-    desk.create_bare_node("bare", &[]);
+    terminal.guard("database");
+    terminal.create_bare_node("bare", &[]);
     let spec = with(
         required(interrupting("reboot", "")),
         json!({"runtimeRequiredCordonAfter": true, "soak": "10m"}),
     );
-    desk.write("a.json", manifest("base", spec));
+    terminal.write("a.json", manifest("base", spec));
     let blockers = [
         "default/database: PodDisruptionBudget guard",
         "protected pods to end: default/job",
     ];
-    let text = desk.expect("plan -f a.json", 0, &blockers);
+    let text = terminal.expect("plan -f a.json", 0, &blockers);
     for words in [
         "Would not finish, NoAgent: bare",
         "has its gate opened: w3",
@@ -129,24 +129,24 @@ fn a_plan_names_the_pods_and_nodes_that_would_block_and_refuses_what_would_not_a
         assert!(text.contains(words), "{words}");
     }
 
-    desk.write(
+    terminal.write(
         "a.json",
         manifest("base", json!({"packages": {"a": {"version": "latest"}}})),
     );
-    desk.expect(
+    terminal.expect(
         "plan -f a.json",
         1,
         &["would not apply", "spec.packages.a.version"],
     );
-    desk.write(
+    terminal.write(
         "a.json",
         manifest(
             "base",
             json!({"packages": {"a": {"version": "1", "dependsOn": {"a": "1"}}}}),
         ),
     );
-    desk.expect("plan -f a.json", 1, &["depends on itself"]);
-    desk.write("a.json", pod("other", "w1"));
-    desk.expect("plan -f a.json", 1, &["hold no NodeWright"]);
-    desk.expect("plan -f missing.yaml", 1, &["missing.yaml"]);
+    terminal.expect("plan -f a.json", 1, &["depends on itself"]);
+    terminal.write("a.json", pod("other", "w1"));
+    terminal.expect("plan -f a.json", 1, &["hold no NodeWright"]);
+    terminal.expect("plan -f missing.yaml", 1, &["missing.yaml"]);
 }

@@ -84,35 +84,6 @@ fn each_fault_has_its_own_marks_and_recovery_leaves_what_was_there_before() {
 }
 
 #[test]
-fn the_limit_stops_new_quarantines_but_no_recovery_and_a_flapping_fault_must_stay_away() {
-    let lab = Lab::test();
-    watch_over(&lab, 2, json!([rule("GpuBad", GPU, json!({}))]));
-    for (status, tainted) in [("True", true), ("False", false), ("True", true)] {
-        lab.set_condition("w1", "GpuBad", status);
-        assert!(!wait_taint(&lab, "w1", GPU, tainted).is_cordoned());
-    }
-    lab.set_condition("w2", "GpuBad", "True");
-    wait_taint(&lab, "w2", GPU, true);
-    lab.set_condition("w3", "GpuBad", "True");
-    wait_condition(&lab, "health", "QuarantineLimitReached", "w3");
-
-    let (mut history, cleared) = (lab.record_nodes(), Instant::now());
-    lab.set_condition("w1", "GpuBad", "False");
-    restart_controller(&lab, "health");
-    assert!(!lab.node("w3").has_taint(GPU) || !lab.node("w1").has_taint(GPU));
-    lab.set_condition("w2", "GpuBad", "False");
-    wait_taint(&lab, "w2", GPU, false);
-    wait_taint(&lab, "w3", GPU, true);
-    wait_no_condition(&lab, "health", "QuarantineLimitReached");
-    let recovered = history
-        .first("w1 has recovered", |node| {
-            node.name_any() == "w1" && !node.has_taint(GPU)
-        })
-        .seen;
-    assert!(recovered - cleared >= Duration::from_secs(10));
-}
-
-#[test]
 fn failing_checks_taint_a_node_once_they_have_lasted_and_until_they_pass() {
     let lab = Lab::test();
     in_service(&lab);
@@ -130,43 +101,6 @@ fn failing_checks_taint_a_node_once_they_have_lasted_and_until_they_pass() {
     assert!(broken.elapsed() >= Duration::from_secs(2));
     lab.on("w1", "rm /lab/broken");
     wait_taint(&lab, "w1", GPU, false);
-}
-
-#[test]
-fn removing_a_mark_cancels_a_quarantine_and_its_remedy_until_the_fault_comes_again() {
-    let lab = Lab::test();
-    watch_over(
-        &lab,
-        3,
-        json!([rule(
-            "GpuBad",
-            GPU,
-            json!({"cordon": true, "interrupt": {"type": "noop"}})
-        )]),
-    );
-    lab.create_pod(&pod("job", "w1"));
-    lab.wait_running("job", "w1");
-    lab.patch_resource("health", json!({"spec": {"windows": closed_windows()}}));
-    lab.wait_status("health", "complete");
-    lab.set_condition("w1", "GpuBad", "True");
-    lab.wait_resource("health", "waits for a window", |it| {
-        it["status"]["nodeDetails"][0]["reason"] == "OutsideWindow"
-    });
-
-    lab.kubectl("uncordon w1");
-    wait_condition(&lab, "health", "QuarantineCancelled", GPU);
-    lab.patch_resource("health", json!({"spec": {"windows": null}}));
-    restart_controller(&lab, "health");
-    lab.wait_status("health", "complete");
-    let node = lab.node("w1");
-    assert!(!node.is_cordoned() && node.has_taint(GPU) && lab.is_running("job", "w1"));
-
-    lab.untaint("w1", GPU);
-    lab.set_condition("w1", "GpuBad", "False");
-    wait_no_condition(&lab, "health", "QuarantineCancelled");
-    lab.set_condition("w1", "GpuBad", "True");
-    assert!(wait_taint(&lab, "w1", GPU, true).is_cordoned());
-    lab.wait("the remedy has drained the node", || has_ended(&lab, "job"));
 }
 
 #[test]

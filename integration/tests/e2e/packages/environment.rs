@@ -77,8 +77,8 @@ fn a_secret_that_a_failing_script_prints_stays_on_the_host() {
     let mut seen = scene
         .sh("cat /proc/[0-9]*/cmdline 2>/dev/null || true; systemctl show '*.scope' '*.service'");
     scene.sh("touch /lab/go");
-    let status = scene.wait_says("giving up");
-    assert!(status.contains("token is"), "{status}");
+    let status = scene.wait_says("exited 1");
+    assert!(!status.contains("token is"), "{status}");
     seen +=
         &scene.kubectl("get leases,events,nodewrights,nodes,controllerrevisions,pods -A -o json");
     seen += &scene.kubectl("logs -n nodewright -l app.kubernetes.io/name=nodewright --tail=-1");

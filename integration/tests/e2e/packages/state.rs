@@ -58,7 +58,12 @@ fn images_and_folders_that_nothing_uses_are_collected() {
     scene.wait("the old version is gone", || copies("1.0.0") == 0);
     assert!(copies("2.0.0") > 0);
     scene.delete_resource(&scene.name);
-    scene.wait("the deleted resource's package is gone", || {
-        copies("2.0.0") == 0
+    scene.wait("only the folder that could be adopted is left", || {
+        let grep = format!(
+            "grep -rlF --include=apply.sh 'marker {} 2.0.0' /var/lib/skyhook",
+            scene.name
+        );
+        let left = scene.sh(&grep);
+        left.lines().count() == 1 && left.starts_with("/var/lib/skyhook/.nodewright/parked/")
     });
 }

@@ -77,12 +77,15 @@ fn change_in_phase(lab: &Lab, phase: &'static str, change: Change) {
         lab.wait_node(&node, "is given back", is_unmarked);
     }
     fleet.pass_all();
-    if ["apply", "reboot"].contains(&phase)
-        && [Change::Ignore, Change::Deselect, Change::Disable].contains(&change)
-    {
-        // Its host is half-changed, so it stays out until a person says otherwise.
-        lab.wait_event(&node, "HalfChanged");
-        assert!(lab.node(&node).is_cordoned());
+    let half_changed = match (phase, change) {
+        ("apply" | "reboot", Change::Ignore | Change::Deselect | Change::Disable) => Some(&node),
+        ("candidate", Change::Disable) => Some(&other),
+        _ => None,
+    };
+    if let Some(node) = half_changed {
+        // It stays out until a person says otherwise.
+        lab.wait_event(node, "HalfChanged");
+        assert!(lab.node(node).is_cordoned());
         lab.kubectl(&format!("nodewright node release {node} -y"));
     }
     lab.delete(&format!("/api/v1/namespaces/default/pods/{other}"));

@@ -228,7 +228,7 @@ fn upstreams_record_counts_once_and_one_that_cannot_be_read_runs_nothing() {
     leave(&lab, "w1", GATE, ["1.0.0", "config", "complete"], false);
     lab.annotate("w2", &format!("{GATE}/nodeState_base"), "{\"setup|1.0.0\":");
     let spec = on_nodes(&["w1", "w2"], required(script(COUNT)));
-    lab.apply_resource("base", spec.clone());
+    lab.apply_resource("base", spec);
     lab.wait_resource("base", "cannot read w2's", |it| {
         it["status"]["nodeDetails"][0]["reason"] == "UpstreamStateUnreadable"
     });
@@ -237,7 +237,9 @@ fn upstreams_record_counts_once_and_one_that_cannot_be_read_runs_nothing() {
 
     lab.delete_resource("base");
     lab.kubectl(&format!("annotate node w2 {GATE}/nodeState_base-"));
-    lab.apply_resource("base", spec);
+    // The same version, which upstream's record would cover, but nothing that the host could adopt.
+    let edited = required(script(&format!("{COUNT}; true")));
+    lab.apply_resource("base", on_nodes(&["w1", "w2"], edited));
     lab.wait_status("base", "complete");
     assert_eq!((lab.runs("w1"), lab.runs("w2")), (1, 1));
 }

@@ -1,0 +1,171 @@
+//! What a node tells admission: the slot that it asks for, and how it has fared under the one that it has.
+
+use std::time::Duration;
+
+use nodewright_api::{
+    ledger::{Claim, Mark, Phase, RollbackCause, candidate_taint},
+    protocol::Activity,
+    reason::Reason,
+    time::{self, Timestamp},
+};
+
+use super::{
+    disruption::Disruption,
+    effects::Effects,
+    inherit::InheritedCordon,
+    marks::Marks,
+    need::{Need, Next},
+    observation::Observation,
+    pods,
+    progress::{self, Progress},
+    quarantine::Quarantines,
+    safety,
+};
+use crate::request::{AdmissionFacts, Nomination, Outcome, SlotRequest};
+
+/// A PodDisruptionBudget refuses for a while in any busy cluster. Only after this long does a batch go on without
+/// the node.
+const STUCK_AFTER: Duration = Duration::from_secs(300);
+
+#[derive(Default)]
+pub struct Queue {
+    pub admission: AdmissionFacts,
+    /// Why it has no slot that it could use.
+    pub reason: Option<Reason>,
+    pub marks: Marks,
+    pub effects: Effects,
+}
+
+pub fn ask(
+    seen: &Observation,
+    all: &[Progress],
+    next: &Next,
+    disruption: &Disruption,
+    inherited: &InheritedCordon,
+    quarantines: &Quarantines,
+) -> Queue {
+    let mut queue = Queue::default();
+    if let Some(need) = next.need.as_ref().filter(|need| !need.exempt) {
+        let pinned = inherited.is_held || safety::danger(seen).is_some();
+        queue = request(seen, need, pinned);
+        if disruption.cycle.is_none() && is_candidate(seen, need, next) {
+            queue
+                .marks
+                .claim(Claim::Candidate, [Mark::Taint(candidate_taint())]);
+        }
+    }
+
+    let stuck_at = stuck_at(seen, disruption);
+    queue.effects.wake_at(stuck_at, seen.now);
+    // By the stored slot, since the outcome is scored after its ticket has closed.
+    let purpose = seen
+        .stored
+        .slots
+        .slots
+        .get(&seen.node.uid)
+        .map(|slot| &slot.purpose);
+    let outcome = purpose.and_then(|purpose| {
+        let progress = progress::for_purpose(all, purpose)?;
+        Some((
+            purpose.clone(),
+            outcome(seen, progress, stuck_at <= seen.now)?,
+        ))
+    });
+    let down = match seen.cycle() {
+        Some(cycle) if !cycle.exempt => Some((cycle.ticket, cycle.purpose.clone())),
+        _ => inherited
+            .purpose
+            .clone()
+            .map(|purpose| (seen.next_ticket(), purpose)),
+    };
+    queue.admission = AdmissionFacts {
+        name: seen.node.name.clone(),
+        request: queue.admission.request,
+        deferred: next.deferred.clone(),
+        ticket: seen.next_ticket(),
+        closed: seen
+            .ledger
+            .closed
+            .min(seen.grant.map_or(0, |grant| grant.closed)),
+        down,
+        outcome,
+        faults: quarantines.requests.clone(),
+    };
+    queue
+}
+
+fn request(seen: &Observation, need: &Need, pinned: bool) -> Queue {
+    let mut queue = Queue::default();
+    if !need.is_admitted(seen) {
+        queue.reason = Some(Reason::Queued);
+    }
+    let mut busy = Some(false);
+    if need.disrupt {
+        let pods = pods::sort(seen, need.resource);
+        busy = pods.as_ref().map(|pods| !pods.protected.is_empty());
+        if let Some(pods) = pods {
+            queue.effects = pods.follow(seen);
+            if !pods.protected.is_empty() {
+                queue.reason = Some(Reason::ProtectedPods {
+                    pods: pods::names(&pods.protected),
+                });
+            }
+        }
+        // Pods that are known stay known, so that a busy node is seen to become idle.
+        queue.effects.needs_pods = seen.pods.is_some()
+            || seen.slot.is_some()
+            || seen.stored.nomination >= Nomination::Look;
+    }
+    queue.admission.request = Some(SlotRequest {
+        purpose: need.purpose.clone(),
+        disrupt: need.disrupt,
+        near: need.near,
+        busy,
+        pinned,
+    });
+    queue
+}
+
+/// The nodes that will be drained next get a `PreferNoSchedule` taint, so that new pods avoid them.
+fn is_candidate(seen: &Observation, need: &Need, next: &Next) -> bool {
+    let was_candidate = seen.ledger.claims.contains_key(&Claim::Candidate);
+    let is_next = match seen.stored.nomination {
+        Nomination::Pending => was_candidate,
+        nomination => nomination == Nomination::Next,
+    };
+    // One that has been admitted, and is fetching its packages, is nearer still.
+    let is_preparing = was_candidate && need.is_admitted(seen) && next.deferred.is_none();
+    is_preparing || (is_next && need.near)
+}
+
+/// When the node's batch stops waiting for its drain.
+fn stuck_at(seen: &Observation, disruption: &Disruption) -> Timestamp {
+    match seen.cycle().map(|cycle| cycle.phase) {
+        Some(Phase::Draining(since)) if disruption.is_blocked => time::after(since, STUCK_AFTER),
+        _ => Timestamp::MAX,
+    }
+}
+
+/// `None` while it is still open.
+fn outcome(seen: &Observation, progress: &Progress, is_drain_stuck: bool) -> Option<Outcome> {
+    if progress.goals.finished && progress.soak.reason().is_none() {
+        return Some(Outcome::Succeeded);
+    }
+    let cause = seen.ledger.backoff.as_ref().map(|backoff| &backoff.cause);
+    let has_timed_out =
+        seen.slot.is_none() && matches!(cause, Some(RollbackCause::DrainTimedOut(_)));
+    let keeps_rebooting = matches!(progress.obstacle, Some(Reason::RebootLimit { .. }));
+    if progress.activity() == Some(Activity::Failed)
+        || progress.soak.has_failed()
+        || keeps_rebooting
+        || has_timed_out
+    {
+        return Some(Outcome::Failed);
+    }
+    if progress.activity() == Some(Activity::Stalled) || is_drain_stuck {
+        return Some(Outcome::Blocked);
+    }
+    // A node that has died at its work must not pass for one that never began.
+    let is_at_work = !progress.goals.finished && seen.slot.is_some() && seen.cycle().is_none();
+    (is_at_work && seen.node.is_dead()).then_some(Outcome::Failed)
+}
