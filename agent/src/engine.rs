@@ -9,7 +9,10 @@ use kube::ResourceExt;
 use nodewright_api::{
     id::{NodeUid, RevisionId},
     node::NodeView,
-    protocol::{Activity, Assignment, Failure, FailureReason, Grant, KeyPair, Report, Unreadable},
+    protocol::{
+        Activity, Assignment, Failure, FailureReason, Grant, HostHealth, KeyPair, Report,
+        Unreadable,
+    },
     status::State,
     time::{self, Timestamp},
 };
@@ -100,14 +103,19 @@ pub async fn run<H: Host>(
 
     let (first, mut wake) = engine.step().await;
     let outbox = watch::Sender::new(first);
+    let (stored, mut written) = watch::channel(Report::default());
     let _reporter = AbortOnDropHandle::new(tokio::spawn(
-        engine.link.clone().keep_reporting(outbox.subscribe()),
+        engine
+            .link
+            .clone()
+            .keep_reporting(outbox.subscribe(), stored),
     ));
     ready.cancel();
     loop {
         tokio::select! {
             grant = grants.next() => engine.receive(grant.context("the watch of the grant ended")?).await,
             Some(done) = engine.tasks.join_next() => engine.finish(done?),
+            Ok(()) = written.changed() => engine.planner.note_written(&written.borrow_and_update()),
             Some((task, name, since)) = steps.recv() => engine.planner.note_step(task, name, since),
             () = tokio::time::sleep(wake.unwrap_or_default()), if wake.is_some() => {}
         }
@@ -229,7 +237,13 @@ impl<H: Host> Engine<H> {
             .map(|it| it.message)
             .or_else(|| self.unreadable.clone())
             .or_else(|| self.warning.clone());
-        let awaited = self.planner.grant.roll_call.is_some() && round.report.is_asking();
+        let mut healths = round
+            .report
+            .resources
+            .values()
+            .filter_map(|it| it.health.as_ref());
+        let awaited = self.planner.grant.roll_call.is_some()
+            || healths.any(|it| matches!(it.host, HostHealth::Changing | HostHealth::Waiting(_)));
         (
             Outbox {
                 report: round.report,
@@ -267,6 +281,11 @@ impl<H: Host> Engine<H> {
                         "the Node no longer backs the permit",
                     );
                     (backed.then_some(()).ok_or(refusal).into(), Some(node))
+                }
+                Task::Host(work @ Work::Survey(_)) => {
+                    let mut outcome = host.perform(work, &values, &control).await;
+                    link.survey(outcome.survey.get_or_insert_default()).await;
+                    (outcome, None)
                 }
                 Task::Host(work) => (host.perform(work, &values, &control).await, None),
             };

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use anyhow::Context;
 use futures::{FutureExt, Stream, StreamExt, TryStreamExt, future::OptionFuture};
 use k8s_openapi::api::{apps::v1::ControllerRevision, coordination::v1::Lease, core::v1::Node};
 use kube::{
@@ -14,17 +15,21 @@ use nodewright_api::{
     id::RevisionId,
     keys,
     protocol::{
-        self, Activity, Failure, FailureReason, Grant, RENEW_IDLE, RENEW_WORKING, Report, Revision,
-        Unreadable,
+        self, Activity, CheckKind, Failure, FailureReason, Grant, HostHealth, RENEW_IDLE,
+        RENEW_WORKING, Report, ResourceReport, Revision, Unreadable,
     },
-    time::Timestamp,
+    time::{self, Timestamp},
 };
-use nodewright_service::{Retry, watch_config};
+use nodewright_service::{Persistence, Retry, watch_config};
 use tokio::{
     sync::watch,
     time::{Instant, sleep, timeout_at},
 };
 
+use crate::plan::Survey;
+
+const NODE_LEASES: &str = "kube-node-lease";
+const SURVEY_DEADLINE: Duration = Duration::from_secs(10);
 /// Progress that is over sooner than this is never reported.
 const COALESCE: Duration = Duration::from_secs(1);
 /// An agent that has lost its watch tries again at a random moment within a span that these give.
@@ -35,6 +40,8 @@ const LONGEST_RECONNECT: Duration = Duration::from_secs(90);
 #[derive(Clone)]
 pub struct Link {
     pub client: Client,
+    /// For a connection of its own.
+    pub config: Arc<kube::Config>,
     pub namespace: String,
     pub node: String,
 }
@@ -44,7 +51,7 @@ pub struct Link {
 pub struct Outbox {
     pub report: Report,
     pub rewrites: u64,
-    /// The node is being drained for us, which the controller goes on with only while it hears from us.
+    /// The controller takes silence for trouble.
     pub awaited: bool,
 }
 
@@ -122,8 +129,48 @@ impl Link {
         })
     }
 
-    /// Writes outcomes at once, progress after a pause, and otherwise only renews.
-    pub async fn keep_reporting(self, mut outbox: watch::Receiver<Outbox>) {
+    /// Adds what only the API server can tell. A firewall spares the connections that are open, so this opens a new one.
+    pub async fn survey(&self, survey: &mut Survey) {
+        let heartbeat = async |client: Client| {
+            let leases = Api::<Lease>::namespaced(client, NODE_LEASES);
+            match tokio::time::timeout(SURVEY_DEADLINE, leases.get(&self.node))
+                .await
+                .context("timed out")?
+            {
+                Ok(lease) => Ok(lease
+                    .spec
+                    .and_then(|spec| spec.renew_time)
+                    .map(|at| time::from_api(at.0))),
+                // A refusal is an answer too.
+                Err(kube::Error::Api(status)) if [403, 404].contains(&status.code) => Ok(None),
+                Err(error) => Err(anyhow::Error::from(error)),
+            }
+        };
+        let anew = async {
+            heartbeat(nodewright_service::client(
+                kube::Config::clone(&self.config),
+                Persistence::Once,
+            )?)
+            .await
+        };
+        match anew.await {
+            Ok(at) => survey.heartbeat = at,
+            Err(error) => {
+                survey.failing.insert(
+                    CheckKind::ApiServer,
+                    format!("a new connection to it fails: {}", error.root_cause()),
+                );
+                survey.api_is_down = heartbeat(self.client.clone()).await.is_err();
+            }
+        }
+    }
+
+    /// Writes outcomes at once, progress after a pause, and otherwise only renews. Passes on each that is stored.
+    pub async fn keep_reporting(
+        self,
+        mut outbox: watch::Receiver<Outbox>,
+        written: watch::Sender<Report>,
+    ) {
         let mut retry = Retry::default();
         loop {
             let sent = outbox.borrow_and_update().clone();
@@ -132,6 +179,7 @@ impl Link {
                 continue;
             }
             retry = Retry::default();
+            written.send_replace(sent.report.clone());
             let renewal = if sent.report.is_working() || sent.awaited {
                 RENEW_WORKING
             } else {
@@ -171,17 +219,29 @@ impl Link {
 
 /// Whether the controller may be waiting for something in `next`.
 fn is_urgent(sent: &Report, next: &Report) -> bool {
-    let is_outcome =
-        |activity: Activity| !matches!(activity, Activity::Working | Activity::Pending);
+    fn host(resource: &ResourceReport) -> Option<&HostHealth> {
+        Some(&resource.health.as_ref()?.host)
+    }
+    let is_outcome = |resource: &ResourceReport| match resource.activity {
+        Activity::Working | Activity::Pending => false,
+        Activity::Complete => !matches!(host(resource), Some(HostHealth::Waiting(_))),
+        _ => true,
+    };
+    // Its first stage waits for this to be written.
+    let begins_change = |name: &String, resource: &ResourceReport| {
+        let was_changing = sent.resources.get(name).is_some_and(|old| {
+            old.goal == resource.goal && host(old).is_some_and(|it| *it != HostHealth::Untouched)
+        });
+        host(resource) == Some(&HostHealth::Changing) && !was_changing
+    };
     // While the work goes on, a used permit is news that comes soon enough with its outcome.
     sent.node_uid != next.node_uid
         || next.newer_grant.is_some()
         || (sent.answered != next.answered && next.is_asking())
         || (sent.settled != next.settled && !next.is_working())
-        || next
-            .resources
-            .iter()
-            .any(|(name, it)| is_outcome(it.activity) && sent.resources.get(name) != Some(it))
+        || next.resources.iter().any(|(name, it)| {
+            begins_change(name, it) || (is_outcome(it) && sent.resources.get(name) != Some(it))
+        })
 }
 
 /// When to ask for the watch again. A fleet loses the API server all at once, and its handshakes can keep that from

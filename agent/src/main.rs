@@ -59,9 +59,11 @@ fn main() -> anyhow::Result<()> {
             )
             .ok();
         let namespace = config.default_namespace.clone();
-        let client = nodewright_service::client(config, nodewright_service::Persistence::Polite)?;
+        let client =
+            nodewright_service::client(config.clone(), nodewright_service::Persistence::Polite)?;
         let link = Link {
             client,
+            config: config.into(),
             namespace,
             node: arguments.node,
         };

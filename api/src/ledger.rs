@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use crate::{
     id::{BootId, ResourceUid, RevisionId},
     keys,
-    protocol::{Permit, Purpose, is_default},
+    protocol::{Finding, Goal, Permit, Purpose, is_default},
     spec::{Effect, Isolation, Taint},
-    time::Timestamp,
+    time::{GoDuration, Timestamp},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -48,6 +48,9 @@ pub struct Ledger {
     pub reboots: BTreeMap<RevisionId, (usize, BootId)>,
     #[serde(skip_serializing_if = "is_default")]
     pub soak: Option<Soak>,
+    /// The changes that have yet to be done with, by their resource's name.
+    #[serde(skip_serializing_if = "is_default")]
+    pub checks: BTreeMap<String, Check>,
     /// Revisions under which this node went bad while it soaked, and how.
     #[serde(skip_serializing_if = "is_default")]
     pub failed_soaks: BTreeMap<RevisionId, String>,
@@ -70,6 +73,7 @@ impl Ledger {
         backoff: None,
         reboots: BTreeMap::new(),
         soak: None,
+        checks: BTreeMap::new(),
         failed_soaks: BTreeMap::new(),
         faults: BTreeMap::new(),
     };
@@ -208,6 +212,61 @@ pub struct Soak {
     pub revision: RevisionId,
     pub ticket: u64,
     pub since: Timestamp,
+}
+
+/// The health check of one change on one node. It is stored before the change is granted.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Check {
+    pub goal: Goal,
+    pub baseline: Baseline,
+    pub state: CheckState,
+    /// An earlier goal had hurt the node, and the baseline is from before that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_repair: bool,
+    /// The node was disrupted for it, under `validateAfterInterrupt`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub owes_validation: bool,
+    /// A person has taken its slot away, and it gets none back for this check.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_released: bool,
+}
+
+/// What the cluster showed to be working. The agent keeps the host's part under the same number.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Baseline {
+    pub number: u64,
+    pub taken: Timestamp,
+    pub boot_id: BootId,
+    pub ready: bool,
+    /// DaemonSets by `namespace/name`, with the hash of their pod's template; static pods have none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pods: BTreeMap<String, Option<String>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub devices: Vec<(String, u64)>,
+    /// How long those take to show harm.
+    pub watch: GoDuration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum CheckState {
+    /// The agent is at its work, or at its own part of the check.
+    Open,
+    /// The host has passed, and Ready, pods or devices are waited for.
+    Waiting {
+        since: Timestamp,
+        /// Since when a DaemonSet has had no pod here at all.
+        missing_since: Option<Timestamp>,
+    },
+    /// It is kept while the node soaks or has work left, and until admission has heard that it proves nothing.
+    Passed { proves: bool },
+    Failed {
+        finding: Finding,
+        at: Timestamp,
+        boot_id: BootId,
+    },
 }
 
 /// What one quarantine rule has seen on one node.

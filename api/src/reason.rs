@@ -5,7 +5,7 @@ use std::fmt;
 use crate::{
     keys,
     ledger::{Backoff, RollbackCause},
-    protocol::{Blame, FailureReason, ResourceReport, Stage, Unreadable},
+    protocol::{Blame, FailureReason, Finding, ResourceReport, Stage, Unreadable},
     spec::Taint,
     status::{NodeDetail, State},
     text,
@@ -47,6 +47,9 @@ pub enum Reason {
         error: String,
     },
 
+    /// For a fresh node, where no earlier revision has passed.
+    RolloutStopped,
+
     // The queue.
     Queued,
     #[strum(serialize = "Queued")]
@@ -86,6 +89,7 @@ pub enum Reason {
     Disrupting,
     #[strum(serialize = "Disrupting")]
     Releasing,
+    Rebooting,
     NodeDown,
     Terminating {
         pods: String,
@@ -109,7 +113,15 @@ pub enum Reason {
     /// The report was too large to say which package.
     Failed,
 
-    // After the last stage.
+    // After the last stage. `output` has the last lines that the change printed.
+    HealthCheck {
+        finding: Finding,
+        output: String,
+    },
+    HealthCheckFailed {
+        finding: Finding,
+        output: String,
+    },
     Soaking {
         until: Option<Timestamp>,
     },
@@ -197,6 +209,7 @@ impl Reason {
                 State::Unknown
             }
             Ignored
+            | RolloutStopped
             | NoRevision { .. }
             | DeploymentPolicyNotFound { .. }
             | BeingRemoved { .. }
@@ -213,6 +226,8 @@ impl Reason {
             | Draining { .. }
             | Disrupting
             | Releasing
+            | Rebooting
+            | HealthCheck { .. }
             | Terminating { .. }
             | Preparing
             | AfterEarlierStage
@@ -222,6 +237,7 @@ impl Reason {
             | DrainTimedOut { .. }
             | PackageFailed { .. }
             | Failed
+            | HealthCheckFailed { .. }
             | SoakFailed { .. } => State::Erroring,
         }
     }
@@ -253,6 +269,21 @@ impl fmt::Display for Reason {
             UpstreamStateUnreadable { resource, error } => write!(
                 f,
                 "upstream's annotation nodeState_{resource} cannot be read ({error}); remove it to run the packages"
+            ),
+            RolloutStopped => write!(
+                f,
+                "the rollout has stopped, and no earlier revision has passed"
+            ),
+            Rebooting => write!(f, "its host is rebooting"),
+            HealthCheck { finding, output } => write!(
+                f,
+                "{}",
+                format!("its health check waits for {finding}\n{output}").trim_end()
+            ),
+            HealthCheckFailed { finding, output } => write!(
+                f,
+                "{}",
+                format!("it has failed the health check of {finding}\n{output}").trim_end()
             ),
             Queued => write!(f, "waits for a slot in the budget"),
             OnLastGoodRevision => write!(f, "runs the last good revision"),

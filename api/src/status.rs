@@ -86,6 +86,9 @@ pub struct Status {
     /// With a DeploymentPolicy: each compartment's progress, by name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub compartment_statuses: BTreeMap<String, CompartmentStatus>,
+    /// How the present revision has fared on serving nodes. A new installation goes on from this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<RolloutStatus>,
     /// When the next window opens, while all are closed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next_window: Option<String>,
@@ -144,4 +147,36 @@ pub struct BatchState {
     pub last_batch_size: u32,
     /// That batch missed the threshold.
     pub last_batch_failed: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RolloutStatus {
+    /// The name of its ControllerRevision.
+    pub revision: String,
+    /// It is the uninstall that is being rolled out.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub removing: bool,
+    /// The last request to resume or reset it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reset: Option<String>,
+    #[serde(flatten)]
+    pub score: Score,
+}
+
+// Serving nodes since the last edit or resume.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Score {
+    /// Nodes that have passed their health check.
+    pub passed: u32,
+    /// Nodes that have failed their health check or soak.
+    pub failed_checks: u32,
+    /// Nodes on which a step has failed for good.
+    pub failed_steps: u32,
+    /// Nodes that fell silent under the change, and were then deleted.
+    pub vanished: u32,
+    /// Why no further node starts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stopped: Option<String>,
 }

@@ -56,8 +56,19 @@ pub enum Verb {
     },
     /// Start no new stage of a resource, and hold the resources after it
     Pause { resource: String },
-    /// Undo pause
+    /// Undo pause, or go on with a rollout that has stopped
     Resume { resource: String },
+    /// List a resource's revisions: when, what changed, and how many nodes run each
+    History { resource: String },
+    /// Put an earlier revision's packages back
+    Undo {
+        resource: String,
+        /// A number from history. Default: the revision before this one
+        #[arg(long, value_name = "N")]
+        to_revision: Option<i64>,
+    },
+    /// List the nodes that do not yet run a package's version, and why
+    Inventory(Inventory),
     /// Skip a resource, and let the resources after it run
     Disable { resource: String },
     /// Undo disable
@@ -207,6 +218,19 @@ impl From<Nodes> for Selection {
 }
 
 #[derive(Args)]
+pub struct Inventory {
+    /// Default: every package
+    pub package: Option<String>,
+    /// Default: the one that its resource asks for, with its present configuration
+    pub version: Option<String>,
+    /// Also list the nodes that run it
+    #[arg(short, long)]
+    pub all: bool,
+    #[command(flatten)]
+    pub selection: Selection,
+}
+
+#[derive(Args)]
 pub struct Logs {
     pub package: String,
     #[command(flatten)]
@@ -255,7 +279,7 @@ impl Verb {
     pub fn prints(&self, format: Format) -> bool {
         use {NodeVerb as N, PackageVerb as P};
         match self {
-            Self::Status { .. } | Self::Plan { .. } => true,
+            Self::Status { .. } | Self::Plan { .. } | Self::History { .. } => true,
             Self::Node(N::List(_) | N::Status(_)) | Self::Package(P::Status { .. }) => true,
             Self::Package(P::Logs(_) | P::Init { .. } | P::Validate { .. }) => {
                 format == Format::Table

@@ -6,6 +6,9 @@ mod change;
 mod cluster;
 mod completion;
 mod connection;
+mod diff;
+mod history;
+mod inventory;
 mod listing;
 mod package;
 mod page;
@@ -110,6 +113,12 @@ async fn run(
         Verb::Enable { resource } => {
             resources::switch(&api().await?, &resource, "disable", false, flags).await
         }
+        Verb::History { resource } => history::run(&api().await?, &resource, format).await,
+        Verb::Undo {
+            resource,
+            to_revision,
+        } => change::undo::run(&api().await?, &resource, to_revision, flags).await,
+        Verb::Inventory(query) => inventory::run(&api().await?, &query, format).await,
         Verb::Abandon { resource } => resources::abandon(&api().await?, &resource, flags).await,
         Verb::Reset {
             resource,

@@ -298,10 +298,16 @@ impl Resource {
         self.disabled || (self.is_unreadable() && self.target.is_none())
     }
 
-    /// Whether all of its work needs a slot, and not only disruptions.
+    /// Whether it has neither a budget nor a policy, and so goes in waves.
+    pub fn goes_in_waves(&self) -> bool {
+        !self.spec.interruption_budget.is_set() && self.spec.policy_name().is_none()
+    }
+
+    /// Whether all of its work needs a slot, even on a gated node that has pods. Otherwise only a change to a serving
+    /// node does, and a disruption.
     pub fn is_paced(&self) -> bool {
         let soaks = self.spec.soak.is_some_and(|soak| soak.non_zero().is_some());
-        self.spec.interruption_budget.is_set() || self.spec.policy_name().is_some() || soaks
+        soaks || !self.goes_in_waves()
     }
 
     pub fn lacks_policy(&self) -> bool {
@@ -330,6 +336,17 @@ impl Resource {
         let compartment = index.and_then(|index| policy.compartments.get(usize::from(index)));
         compartment.map_or((DEFAULT_COMPARTMENT, policy.default), |it| {
             (&it.name, it.pace)
+        })
+    }
+
+    /// Whether its policy says for itself how many failures stop a compartment.
+    pub fn has_failure_threshold(&self) -> bool {
+        let policy = self.policy.iter();
+        let mut paces =
+            policy.flat_map(|it| it.compartments.iter().map(|it| it.pace).chain([it.default]));
+        paces.any(|pace| {
+            pace.batches()
+                .is_some_and(|(_, rules)| rules.failure_threshold.is_some())
         })
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use nodewright_api::{
-    protocol::Batch,
+    protocol::Rollout,
     spec::{Budget, Pace},
     status::State,
 };
@@ -21,6 +21,8 @@ pub struct Compartment {
 /// Why a compartment admits no node until a person acts.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Stop {
+    /// The whole rollout has stopped, by its score.
+    FailedNodes,
     FailedBatches,
     ZeroBudget,
 }
@@ -36,8 +38,11 @@ impl Compartment {
         (self.complete * 100).checked_div(self.nodes).unwrap_or(0) as u32
     }
 
-    pub fn stop(&self, batch: Option<&Batch>) -> Option<Stop> {
-        if batch.is_some_and(|batch| batch.state.should_stop) {
+    pub fn stop(&self, name: &str, rollout: Option<&Rollout>) -> Option<Stop> {
+        let batch = rollout.and_then(|rollout| rollout.batches.get(name));
+        if rollout.is_some_and(|rollout| rollout.score.stopped.is_some()) {
+            Some(Stop::FailedNodes)
+        } else if batch.is_some_and(|batch| batch.state.should_stop) {
             Some(Stop::FailedBatches)
         } else if self.ceiling() == 0 {
             Some(Stop::ZeroBudget)

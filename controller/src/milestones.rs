@@ -5,7 +5,8 @@ use nodewright_api::{protocol::Rollout, status::Status};
 use crate::event::Event;
 
 /// The conditions that need a person. Drift and quarantine have their Events on the node.
-const ALARMING: [&str; 9] = [
+const ALARMING: [&str; 10] = [
+    "RolloutHeld",
     "PackageInvalid",
     "SpecUnreadable",
     "RequestInvalid",
@@ -35,6 +36,17 @@ pub fn of_status(old: Option<&Status>, new: &Status) -> Vec<Event> {
 
 pub fn of_rollout(old: Option<&Rollout>, new: &Rollout) -> Vec<Event> {
     let mut events = Vec::new();
+    if let Some(why) = new
+        .score
+        .stopped
+        .as_ref()
+        .filter(|_| old.is_some_and(|old| old.score.stopped.is_none()))
+    {
+        events.push(Event::warning(
+            "RolloutStopped",
+            format!("{why}; no more start until an edit, or `kubectl nodewright resume`"),
+        ));
+    }
     for (name, batch) in &new.batches {
         let (state, before) = (&batch.state, old.and_then(|old| old.batches.get(name)));
         if !state.last_batch_failed

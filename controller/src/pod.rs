@@ -1,8 +1,8 @@
-//! The little that a drain needs of a pod.
+//! The little that a drain and the health check need of a pod.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Pod, PodSpec, PodStatus};
 use nodewright_api::{
     keys, ledger,
     spec::{Effect, Isolation, Selector, Taint, Toleration},
@@ -29,6 +29,59 @@ pub struct PodView {
     pub signals: BTreeMap<String, String>,
     /// Why its last eviction failed, and when to try again.
     pub refusal: Option<(String, Timestamp)>,
+    /// For a DaemonSet's pod or a static one, other than our own.
+    pub daemon: Option<Box<Daemon>>,
+}
+
+/// A container that has been restarted may be in a crash loop, so its pod must have been ready for this long.
+const STEADY: Duration = Duration::from_secs(10);
+/// For the kubelet to notice that a container has ended, and to say so.
+const RELIST: Duration = Duration::from_millis(1500);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Daemon {
+    /// `namespace/name` of the DaemonSet, or of the static pod.
+    pub key: String,
+    /// The hash of the DaemonSet's template. A static pod has none.
+    pub template: Option<String>,
+    /// From when it counts as ready; `None` while it is not.
+    pub ready_at: Option<Timestamp>,
+    /// How long its probes take to show that it has broken.
+    pub reaction: Duration,
+}
+
+impl Daemon {
+    fn new(key: String, template: Option<String>, spec: &PodSpec, status: &PodStatus) -> Self {
+        let ready = status
+            .conditions
+            .iter()
+            .flatten()
+            .find(|it| it.type_ == "Ready" && it.status == "True");
+        let has_restarted = status
+            .container_statuses
+            .iter()
+            .flatten()
+            .any(|it| it.restart_count > 0);
+        let ready_at = ready.map(|ready| match &ready.last_transition_time {
+            Some(since) if has_restarted => time::after(time::from_api(since.0), STEADY),
+            _ => Timestamp::MIN,
+        });
+        let probes = spec
+            .containers
+            .iter()
+            .flat_map(|it| it.readiness_probe.as_ref().or(it.liveness_probe.as_ref()));
+        let seconds = probes.map(|probe| {
+            i64::from(probe.period_seconds.unwrap_or(10))
+                * i64::from(probe.failure_threshold.unwrap_or(3))
+        });
+        let reaction = RELIST + Duration::from_secs(seconds.max().unwrap_or(0).unsigned_abs());
+        Self {
+            key,
+            template,
+            ready_at,
+            reaction,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -85,22 +138,36 @@ impl PodView {
             (_, None) => Kind::Bare,
         };
 
+        let daemon = match (kind, owner) {
+            (Kind::Mirror, _) => Some((meta.name.clone().unwrap_or_default(), None)),
+            (Kind::DaemonSet, Some(owner)) => Some((
+                owner.name.clone(),
+                Some(
+                    labels
+                        .get("controller-revision-hash")
+                        .cloned()
+                        .unwrap_or_default(),
+                ),
+            )),
+            _ => None,
+        };
+        let daemon = daemon.map(|(name, template)| {
+            Daemon::new(format!("{namespace}/{name}"), template, &spec, &status).into()
+        });
+
         let started = status.start_time.map(|started| time::from_api(started.0));
-        let shields = [
-            keys::user_value(&annotations, "do-not-disrupt"),
-            annotations
-                .get(keys::KARPENTER_DO_NOT_DISRUPT)
-                .map(String::as_str),
-        ];
-        let shielded_until = shields
-            .into_iter()
-            .flatten()
-            .filter_map(|value| match value {
-                "true" => Some(Timestamp::MAX),
-                _ => GoDuration::parse(value).map(|duration| {
-                    started.map_or(Timestamp::MAX, |at| time::after(at, duration.0))
-                }),
-            });
+        let until = |value: &str| match value {
+            "true" => Some(Timestamp::MAX),
+            _ => GoDuration::parse(value)
+                .map(|duration| started.map_or(Timestamp::MAX, |at| time::after(at, duration.0))),
+        };
+        // Whoever wrote "yes" or "2d" did not mean their pod to be evicted.
+        let ours = keys::user_value(&annotations, "do-not-disrupt")
+            .filter(|value| !value.eq_ignore_ascii_case("false"));
+        let ours = ours.map(|value| until(value).unwrap_or(Timestamp::MAX));
+        let karpenters = annotations
+            .get(keys::KARPENTER_DO_NOT_DISRUPT)
+            .and_then(|value| until(value));
         let signal = keys::user_value(&annotations, "disruption-signal")
             .map(|name| nodewright_api::text::head(name, 16));
         let signals = status
@@ -141,10 +208,11 @@ impl PodView {
                 .flatten()
                 .any(|volume| volume.empty_dir.is_some()),
             tolerations: tolerations.collect(),
-            shielded_until: shielded_until.max(),
+            shielded_until: ours.max(karpenters),
             told: annotations.contains_key(keys::DISRUPTION_AT),
             signals: signals.collect(),
             refusal: None,
+            daemon,
             namespace,
             labels,
         })
@@ -175,5 +243,32 @@ impl PodView {
 impl std::fmt::Display for PodView {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_do_not_disrupt_that_cannot_be_read_protects_its_pod() {
+        for (value, protects) in [
+            ("true", true),
+            ("True", true),
+            ("yes", true),
+            ("2d", true),
+            ("1s", false),
+            ("false", false),
+        ] {
+            let pod = json!({"metadata": {"annotations": {"nodewright.nvidia.com/do-not-disrupt": value}}, "status": {"startTime": "2020-01-01T00:00:00Z"}});
+            let view = PodView::new(from_value(pod).unwrap(), "").unwrap();
+            assert_eq!(
+                view.is_protected(&[], "2021-01-01T00:00:00Z".parse().unwrap()),
+                protects,
+                "{value}"
+            );
+        }
     }
 }

@@ -17,6 +17,8 @@ pub struct AdmissionFacts {
     pub closed: u64,
     /// The ticket and purpose of the disruption that it is in, unless that needs no slot.
     pub down: Option<(u64, Purpose)>,
+    /// A change that has yet to pass its health check. It takes a slot, even if the slot Lease has been lost.
+    pub unproven: Option<Purpose>,
     pub outcome: Option<(Purpose, Outcome)>,
     /// The resources that would quarantine it, and whether each already has.
     pub faults: BTreeMap<ResourceUid, bool>,
@@ -32,7 +34,10 @@ impl AdmissionFacts {
     }
 
     pub fn concerns_admission(&self) -> bool {
-        self.request.is_some() || self.down.is_some() || !self.faults.is_empty()
+        self.request.is_some()
+            || self.down.is_some()
+            || self.unproven.is_some()
+            || !self.faults.is_empty()
     }
 }
 
@@ -46,6 +51,20 @@ pub struct SlotRequest {
     pub busy: Option<bool>,
     /// It is down and cannot be given back as it is.
     pub pinned: bool,
+    pub rank: Rank,
+}
+
+/// Who goes first. The ranks after `Sound` count only for a revision's first node, which must be able to show harm.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Rank {
+    /// An earlier change has broken it, so nothing holds its fix back.
+    Hurt,
+    /// An earlier change did not finish on it, and it has a new goal.
+    Retry,
+    Sound,
+    RunsController,
+    Cordoned,
+    NotReady,
 }
 
 impl SlotRequest {
@@ -59,7 +78,15 @@ impl SlotRequest {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Outcome {
     Succeeded,
-    Failed,
+    /// It has finished, but could not have shown harm.
+    Unproven,
+    StepFailed,
+    /// It has failed its health check or its soak.
+    Unhealthy,
+    /// The same, but all that is known is that it no longer answers.
+    Silent,
+    /// Its drain has timed out, or its package could not be fetched. That fails a batch, and stops no rollout.
+    NotStarted,
     /// It says nothing of the change.
     Blocked,
 }

@@ -41,6 +41,12 @@ pub struct Settings {
     /// Make deleting a Node retire it, through a finalizer.
     #[arg(long, env, default_value_t = false, action = ArgAction::Set)]
     pub retire_on_node_delete: bool,
+    /// The server that answers `holdWhile` queries, as http://host:port[/prefix].
+    #[arg(long, env, default_value = "")]
+    pub prometheus_url: String,
+    /// The node that this replica runs on, which is not the first to get a change.
+    #[arg(long, env)]
+    pub node_name: Option<String>,
 }
 
 impl Settings {

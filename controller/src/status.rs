@@ -8,7 +8,7 @@ use nodewright_api::{
     id::NodeUid,
     protocol::{Invalid, Rollout},
     spec::{Pace, opening},
-    status::{CompartmentStatus, NodeDetail, State, Status},
+    status::{CompartmentStatus, NodeDetail, RolloutStatus, State, Status},
     text,
     time::{self, Timestamp},
 };
@@ -21,7 +21,8 @@ use crate::{
 };
 
 pub const NOT_STORED: &str = "RevisionNotStored";
-/// The reason of the condition `Blocked`, while a compartment admits no node.
+pub const HELD: &str = "RolloutHeld";
+/// A condition, and the reason of `Blocked`, while a compartment admits no node.
 pub const STOPPED: &str = "RolloutStopped";
 const NODES_LISTED: usize = 100;
 const NODES_DETAILED: usize = 20;
@@ -158,9 +159,13 @@ impl Overview {
         for (name, compartment) in index.compartments(resource).by_name {
             let batch = rollout.and_then(|rollout| rollout.batches.get(&name));
             match compartment
-                .stop(batch)
+                .stop(&name, rollout)
                 .filter(|_| compartment.complete < compartment.nodes)
             {
+                Some(Stop::FailedNodes) if stopped.is_empty() => {
+                    stopped.extend(rollout.and_then(|it| it.score.stopped.clone()))
+                }
+                Some(Stop::FailedNodes) => {}
                 Some(Stop::FailedBatches) => stopped.push(format!(
                     "compartment {name} has stopped after failed batches"
                 )),
@@ -251,6 +256,12 @@ pub fn of(
     );
     conditions.of_spec(resource);
     conditions.of_blocked(resource, fleet, &stopped);
+    if !stopped.is_empty() {
+        conditions.raise(STOPPED, &stopped.join("; "));
+    }
+    if let Some(why) = rollout.and_then(|rollout| rollout.held.as_ref()) {
+        conditions.raise(HELD, why);
+    }
     conditions.of_nodes(resource, index);
     conditions.of_deletion(resource, &node_details);
 
@@ -274,6 +285,12 @@ pub fn of(
         compartment_statuses: compartments
             .map(|(name, (_, status))| (name, status))
             .collect(),
+        rollout: rollout.map(|rollout| RolloutStatus {
+            revision: rollout.revision.to_string(),
+            removing: rollout.removing,
+            reset: rollout.reset.clone(),
+            score: rollout.score.clone(),
+        }),
         next_window: window
             .until
             .filter(|_| !window.open)

@@ -37,6 +37,9 @@ registryMirrors: {}
 rebootTimeout: 10m
 # How long a node waits after its first rolled-back disruption. It doubles with each further one, up to an hour.
 disruptionBackoff: 2m
+# The server that answers holdWhile queries, as http://host:port[/prefix]. The controller is on the host's network and
+# uses the host's DNS, so give a Service's cluster IP and not its name.
+prometheusUrl: ""
 
 retire:
   # Power a retired node's host off.

@@ -16,6 +16,8 @@ kind: ClusterRole
 metadata: {name: nodewright-agent}
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
+  # The health check reads the kubelet's heartbeat in kube-node-lease.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
 ---
 # Source: nodewright/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -248,6 +250,8 @@ spec:
           env:
             - {name: HEALTH_ADDRESS, value: "127.0.0.1:9742"}
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: PROMETHEUS_URL, value: ""}
             - {name: RUNTIME_REQUIRED_TAINT, value: "nodewright.nvidia.com=runtime-required:NoSchedule"}
             - {name: CORDON_POST_RUNTIME, value: "false"}
             - {name: REAPPLY_ON_REBOOT, value: "false"}

@@ -1,11 +1,14 @@
-//! `lab demo`: a node's hand-off, two reboots, and a bad edit with its revert. Everything shown is read from the cluster as it happens.
+//! `lab demo`: a node's hand-off, two reboots, and two bad changes with their reverts.
+//! Everything shown is read from the cluster as it happens.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
-use nodewright_integration::{HOSTS, Lab, NodeFacts, daemon_set, must, pod};
+use nodewright_integration::{
+    HOSTS, Harm, Lab, NodeFacts, condition, daemon_set, manifest, must, pod,
+};
 
 const GPU_SETUP: &str = r#"apiVersion: nodewright.nvidia.com/v1alpha1
 kind: NodeWright
@@ -62,6 +65,7 @@ pub fn run(lab: &Lab) -> Result<()> {
     hand_off(lab)?;
     reboots(lab)?;
     revert(lab)?;
+    broken_kubelet(lab)?;
     say("That is all. `integration/lab up` starts a cluster that stays, to try things on.");
     Ok(())
 }
@@ -226,6 +230,47 @@ fn revert(lab: &Lab) -> Result<()> {
         start.elapsed()
     ));
     kubectl(lab, "nodewright status limits");
+    Ok(())
+}
+
+fn broken_kubelet(lab: &Lab) -> Result<()> {
+    say("All three nodes serve, and get a script that tunes their kubelets.");
+    kubectl(lab, "uncordon w1 w2 w3");
+    lab.prepare_for(Harm::Kubelet);
+    say("Someone mistypes a kubelet flag. No budget or other setting is there to help.");
+    apply(
+        lab,
+        &format!("{:#}", manifest("tuning", Harm::Kubelet.spec(true))),
+    );
+    let is_stopped =
+        || (condition(&lab.resource("tuning"), "RolloutStopped")["status"] == "True").then_some(());
+    lab.wait_up_to(
+        Duration::from_secs(120),
+        "the rollout has stopped",
+        is_stopped,
+    );
+    let [host] = lab.harmed_hosts()[..] else {
+        bail!("the change reached {:?}", lab.harmed_hosts());
+    };
+    say(&format!(
+        "It has reached {host} alone, and the rollout has stopped."
+    ));
+    show(
+        &format!("$ kubectl nodewright why {host}"),
+        &lab.plugin(&format!("why {host}")),
+    );
+    kubectl(lab, "nodewright history tuning");
+
+    say("The fix gets through, though that node's kubelet is dead.");
+    let start = Instant::now();
+    kubectl(lab, "nodewright undo tuning");
+    lab.wait_status("tuning", "complete");
+    let node = lab.node(host);
+    ensure!(node.is_ready() && !node.is_cordoned(), "{host} is not back");
+    say(&format!(
+        "{host} is back in service, {:.2?} after the undo.",
+        start.elapsed()
+    ));
     Ok(())
 }
 

@@ -24,7 +24,7 @@ use nodewright_integration::{Lab, chart};
 #[derive(Parser)]
 #[command(name = "lab", bin_name = "integration/lab")]
 enum Cli {
-    /// Set everything up, tell the story of a node's hand-off, two reboots and a revert, and clean up
+    /// Set everything up, tell the story of a node's hand-off, two reboots and two bad changes, and clean up
     Demo,
     /// Print each figure beside its baselines
     Bench {
@@ -35,11 +35,14 @@ enum Cli {
     },
     /// Strike real rollouts with faults, and judge whether every promise was kept
     Chaos {
-        #[arg(long, required_unless_present = "sabotage")]
+        #[arg(long, required_unless_present_any = ["sabotage", "harm"])]
         seed: Option<u64>,
         /// Break every promise on purpose, and fail unless the judge finds each breach
         #[arg(long, conflicts_with_all = ["seed", "faults"])]
         sabotage: bool,
+        /// Roll out bad changes of these kinds, or of every kind, and revert them
+        #[arg(long, num_args = 0.., conflicts_with_all = ["seed", "faults", "sabotage"])]
+        harm: Option<Vec<nodewright_integration::Harm>>,
         #[arg(long, default_value_t = 100)]
         faults: usize,
     },
@@ -112,10 +115,13 @@ fn run(cli: Cli) -> Result<ExitCode> {
     match cli {
         Cli::Demo => with_lab(|lab, _| demo::run(lab))?,
         Cli::Bench { name, nodes } => with_lab(|lab, _| bench::run(lab, &name, &nodes))?,
-        Cli::Chaos { seed, faults, .. } => with_lab(|lab, _| {
-            match seed {
-                Some(seed) => chaos::run(lab, seed, faults)?,
-                None => chaos::run_sabotaged(lab)?,
+        Cli::Chaos {
+            seed, faults, harm, ..
+        } => with_lab(|lab, _| {
+            match (seed, harm) {
+                (Some(seed), _) => chaos::run(lab, seed, faults)?,
+                (_, Some(kinds)) => chaos::harm::run(lab, &kinds)?,
+                _ => chaos::run_sabotaged(lab)?,
             }
             // Its hosts have a disk that no test expects.
             cluster::down()

@@ -7,13 +7,21 @@ use nodewright_integration::{layout, process::Run, release, tools};
 use serde_json::Value;
 
 /// What `--quick` leaves out: tests that wait out a long time-out, or need a large fleet. Others cover their topics.
-const SLOW: [&str; 14] = [
+const SLOW: [&str; 22] = [
     "disruption::crashes::a_cycle_ends_the_same_when_the_controller_is_killed",
     "disruption::reboots::a_reboot_that_fails",
     "disruption::retirement::deleting_a_node_can_drain_it",
+    "events::a_final_failure_is_told",
+    "harm::a_reboot_waits_for_the_last_nodes",
+    "harm::a_service_that_a_script_sends",
     "installation::removal_keeps_resources",
+    "installation::two_replicas_install",
     "limits::ten_times_the_usual_input",
+    "rollout::batches::failed_batches_stop",
     "rollout::budgets::the_budget_holds_over_500_nodes",
+    "rollout::controls::a_rollout_resumes_with_no_extra_reboot",
+    "rollout::controls::in_every_phase",
+    "safety::bounds::after_many_edits",
     "safety::bounds::two_hundred_resources",
     "safety::circumstances::an_outage_fails_no_batch",
     "safety::containment::the_agents_probe_fails",
@@ -36,7 +44,10 @@ pub fn run(filters: &[String], quick: bool) -> Result<()> {
     }
     // A test cannot fetch it: the lab's network has no way out.
     let listed = Command::new(&tests).arg("--list").args(&selection).run()?;
-    if listed.lines().any(|test| test.starts_with("metrics::")) {
+    if listed
+        .lines()
+        .any(|test| test.starts_with("metrics::") || test.contains("prometheus"))
+    {
         tools::fetch_prometheus()?;
     }
     if listed

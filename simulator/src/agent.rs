@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use nodewright_agent::plan::{HostState, Outcome, Planner, Task, Work};
+use nodewright_agent::plan::{HostState, Outcome, Planner, Survey, Task, Work};
 use nodewright_api::{
     id::RevisionId,
     node::NodeView,
-    protocol::{Report, Revision},
+    protocol::{CheckKind, Report, Revision},
     time::Timestamp,
 };
 
@@ -39,7 +39,12 @@ impl Agent {
     }
 
     /// Plans until only work that takes time is left. Returns the tasks that begin, without those that it resumes.
-    pub(crate) fn step(&mut self, revisions: &Revisions, now: Timestamp) -> Vec<Task> {
+    pub(crate) fn step(
+        &mut self,
+        broken: Option<CheckKind>,
+        revisions: &Revisions,
+        now: Timestamp,
+    ) -> Vec<Task> {
         let mut begun = Vec::new();
         for _ in 0..ROUNDS {
             let round = self.planner.step(now);
@@ -49,7 +54,9 @@ impl Agent {
             for task in round.tasks {
                 let revision = match &task {
                     Task::Load { revision, .. } => revisions.get(revision).cloned(),
-                    Task::Host(Work::Prepare(_) | Work::Collect(_) | Work::Retain(..)) => None,
+                    Task::Host(
+                        Work::Prepare(_) | Work::Collect(_) | Work::Retain(..) | Work::Survey(_),
+                    ) => None,
                     _ => {
                         if !round.resumed.contains(&task.id()) {
                             begun.push(task.clone());
@@ -62,6 +69,13 @@ impl Agent {
                     &task,
                     Outcome {
                         revision,
+                        survey: Some(Box::new(Survey {
+                            failing: broken
+                                .map(|check| (check, "it is broken".into()))
+                                .into_iter()
+                                .collect(),
+                            ..Survey::default()
+                        })),
                         ..Outcome::default()
                     },
                     now,

@@ -6,14 +6,15 @@ use std::{
 };
 
 use nodewright_api::{
-    id::{NodeUid, RevisionId},
+    id::{NodeUid, ResourceUid, RevisionId},
     node::NodeView,
     protocol::{Grant, Slots},
     spec::Effect,
+    status::Status,
     time::{self, Timestamp},
 };
 use nodewright_controller::{
-    admission::{Admission, admit},
+    admission::{Admission, Signals, admit},
     catalog::Catalog,
     decide::{self, Decision, Facts, PodAction, UNPLACED},
     fleet_index::FleetIndex,
@@ -33,6 +34,10 @@ pub struct Manifests {
     pub catalog: Catalog,
     pub revisions: Revisions,
     pub settings: Settings,
+    /// Why every `holdWhile` holds, if it does.
+    pub hold: Option<String>,
+    /// What a new slot Lease is made from.
+    pub statuses: BTreeMap<ResourceUid, Status>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -142,7 +147,27 @@ impl Cluster {
             .filter(|uid| !index.nodes.contains_key(*uid))
             .cloned()
             .collect();
-        admit(&self.slots, &manifests.catalog, index, &gone)
+        let answers = manifests
+            .catalog
+            .resources
+            .iter()
+            .map(|it| (it.uid.clone(), manifests.hold.clone()))
+            .collect();
+        let statuses = manifests
+            .statuses
+            .iter()
+            .map(|(uid, status)| (uid.clone(), status))
+            .collect();
+        admit(
+            &self.slots,
+            &manifests.catalog,
+            index,
+            &Signals {
+                gone,
+                answers,
+                statuses,
+            },
+        )
     }
 
     pub fn write(&mut self, write: Write) {
@@ -206,6 +231,7 @@ fn write_node(machine: &mut Machine, mut next: NodeView) {
     // A patch leaves the status as it is, and makes its writer the manager of what it changes.
     next.boot_id = node.boot_id.clone();
     next.conditions = node.conditions.clone();
+    next.devices = node.devices.clone();
     next.theirs = node
         .theirs
         .iter()

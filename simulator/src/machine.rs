@@ -4,7 +4,7 @@ use nodewright_agent::plan::{HostState, Outcome, Task, Work};
 use nodewright_api::{
     ledger::Mark,
     node::NodeView,
-    protocol::{Failure, FailureReason, Grant, Report, Unreadable},
+    protocol::{CheckKind, Failure, FailureReason, Grant, Report, Unreadable},
     spec::InterruptKind,
     time::Timestamp,
 };
@@ -22,6 +22,8 @@ pub struct Machine {
     pub agent: Option<Agent>,
     /// Since when the agent has been dead or cut off.
     pub silent_since: Option<Timestamp>,
+    /// What a survey of the host finds failing.
+    pub broken: Option<CheckKind>,
     pub reboots: u32,
     /// The Node has been deleted.
     pub is_gone: bool,
@@ -48,6 +50,7 @@ impl Machine {
             pods: Vec::new(),
             agent: None,
             silent_since: None,
+            broken: None,
             reboots: 0,
             is_gone: false,
             disrupted_a_pod: false,
@@ -89,7 +92,12 @@ impl Machine {
     }
 
     pub fn start_agent(&mut self, state: HostState, revisions: &Revisions, now: Timestamp) {
-        self.agent = Some(Agent::new(state, &self.node, now));
+        let mut agent = Agent::new(state, &self.node, now);
+        // A real one writes its report as it starts, even if that is the same.
+        if let Some(Ok(report)) = &self.report {
+            agent.planner.note_written(report);
+        }
+        self.agent = Some(agent);
         self.silent_since = None;
         self.deliver_grant(revisions, now);
     }
@@ -134,13 +142,15 @@ impl Machine {
     }
 
     /// False if the agent has nothing new to say.
-    pub fn write_report(&mut self) -> bool {
+    pub fn write_report(&mut self, revisions: &Revisions, now: Timestamp) -> bool {
         let Some(agent) = self.live_agent() else {
             return false;
         };
         let is_news = !matches!(&self.report, Some(Ok(report)) if *report == agent.outbox);
-        if is_news {
+        if is_news && let Some(agent) = &mut self.agent {
             self.report = Some(Ok(agent.outbox.clone()));
+            agent.planner.note_written(&agent.outbox);
+            self.step(revisions, now);
         }
         is_news
     }
@@ -190,7 +200,11 @@ impl Machine {
             Task::Host(Work::Stage(job)) => job.record.needs().is_some(),
             task => matches!(task, Task::Host(Work::Interrupt(_))),
         };
-        if agent.step(revisions, now).iter().any(is_disruptive) {
+        if agent
+            .step(self.broken, revisions, now)
+            .iter()
+            .any(is_disruptive)
+        {
             self.disrupted_a_pod |= self
                 .pods
                 .iter()

@@ -11,6 +11,7 @@ use nodewright_agent::plan::{Task, Work};
 use nodewright_api::{
     id::NodeUid,
     node::NodeView,
+    protocol::CheckKind,
     time::{self, Timestamp},
 };
 use nodewright_controller::{
@@ -29,7 +30,12 @@ const TURNS: usize = 10_000;
 /// What becomes of a step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fate {
+    /// It also mends what an earlier step has broken.
     Passes,
+    /// It succeeds, and leaves this part of the host broken.
+    Breaks(CheckKind),
+    /// It succeeds, and the host is never heard from again.
+    CutsOff,
     Fails,
     /// Until the fate is set anew.
     KeepsRunning,
@@ -146,6 +152,19 @@ impl Simulation {
         self.index = FleetIndex::default();
         self.nominations = None;
         self.wake(Affected::All);
+    }
+
+    /// Our namespace is deleted, with every Lease, and the product is installed again.
+    pub fn reinstall(&mut self) {
+        self.cluster.slots = Default::default();
+        for machine in &mut self.cluster.machines {
+            machine.grant = None;
+            machine.report = None;
+            if machine.live_agent().is_some() {
+                machine.restart_agent(&self.manifests.revisions, self.cluster.now);
+            }
+        }
+        self.restart_controller();
     }
 
     /// The steps that are running.
@@ -309,13 +328,13 @@ impl Simulation {
     fn run_agent(&mut self, position: usize) -> bool {
         let (revisions, now) = (&self.manifests.revisions, self.cluster.now);
         let machine = &mut self.cluster.machines[position];
-        if machine.write_report() {
+        if machine.write_report(revisions, now) {
             return true;
         }
         if machine.has_grant_to_deliver() {
             machine.deliver_grant(revisions, now);
             // It ignores an outdated grant, and says so.
-            if machine.write_report() || !machine.has_grant_to_deliver() {
+            if machine.write_report(revisions, now) || !machine.has_grant_to_deliver() {
                 return true;
             }
         }
@@ -326,6 +345,7 @@ impl Simulation {
             if fate == Fate::KeepsRunning {
                 continue;
             }
+            let changes_host = steps.iter().any(|step| step.stage != "check");
             let history = &mut self.histories[position];
             history.steps.extend(steps);
             if let Task::Host(Work::Interrupt(it)) = task {
@@ -333,12 +353,16 @@ impl Simulation {
                     .interrupts
                     .push((it.resource.clone(), it.interrupt.clone()));
             }
-            self.cluster.machines[position].work(
-                task_position,
-                fate == Fate::Fails,
-                revisions,
-                now,
-            );
+            let machine = &mut self.cluster.machines[position];
+            match fate {
+                Fate::Breaks(check) => machine.broken = Some(check),
+                Fate::Passes if changes_host => machine.broken = None,
+                _ => {}
+            }
+            machine.work(task_position, fate == Fate::Fails, revisions, now);
+            if fate == Fate::CutsOff {
+                machine.cut_power(now);
+            }
             return true;
         }
         false

@@ -114,6 +114,13 @@ pub async fn layers(repository: &mut Repository<'_>, top: &[u8]) -> Result<Vec<L
 }
 
 fn parse<T: DeserializeOwned>(json: &[u8], what: &str) -> Result<T, Error> {
+    // A registry that is down for maintenance, or a proxy before it, may answer with a page for people.
+    if json.trim_ascii_start().starts_with(b"<") {
+        return Err(Error::new(
+            ErrorKind::Unreachable,
+            format!("the registry sends a web page for the {what}"),
+        ));
+    }
     serde_json::from_slice(json)
         .map_err(|error| Error::invalid(format!("malformed {what}: {:.200}", error.to_string())))
 }

@@ -286,11 +286,12 @@ async fn a_mirror_that_lacks_the_image_is_passed_over() {
 #[tokio::test]
 async fn each_fault_has_its_own_kind_and_leaves_nothing_behind() {
     type Answer = fn(&str) -> Vec<u8>;
-    let faults: [(ErrorKind, Answer); 6] = [
+    let faults: [(ErrorKind, Answer); 7] = [
         (ErrorKind::NotFound, |_| reply(404, "", b"")),
         (ErrorKind::RateLimited, |_| reply(429, "", b"")),
         (ErrorKind::Unreachable, |_| reply(503, "", b"")),
-        (ErrorKind::InvalidImage, |_| reply(200, "", b"<html>")),
+        (ErrorKind::Unreachable, |_| reply(200, "", b"<html>")),
+        (ErrorKind::InvalidImage, |_| reply(200, "", b"{\"layers\"")),
         (ErrorKind::TooLarge, |_| {
             reply(200, "", &vec![b' '; 9 << 20])
         }),

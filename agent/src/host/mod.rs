@@ -2,6 +2,7 @@
 
 mod builtin;
 mod collect;
+mod cri;
 mod env;
 mod folder;
 mod interrupt;
@@ -12,6 +13,8 @@ mod retained;
 mod runner;
 mod stage;
 mod step;
+mod survey;
+mod units;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -62,6 +65,11 @@ pub struct Settings {
     /// The node's address, for packages that ask for `status.hostIP`.
     #[arg(long, env)]
     host_ip: String,
+    /// Where pods find the API server. The health check tries it from their network namespaces.
+    #[arg(long, env)]
+    kubernetes_service_host: String,
+    #[arg(long, env)]
+    kubernetes_service_port: u16,
 }
 
 type Mirrors = BTreeMap<String, Vec<String>>;
@@ -220,6 +228,10 @@ impl Host for LinuxHost {
                 .await
                 .into()
             }
+            Work::Survey(inquiry) => Outcome {
+                survey: Some(self.survey(inquiry.baseline.as_ref()).await.into()),
+                ..Outcome::default()
+            },
             Work::Signal(signals) => notice::signal(signals).into(),
             Work::Collect(state) => self.collect(state.clone()).await.into(),
         }

@@ -292,6 +292,9 @@ impl<'a> Attempt<'a> {
             self.outcome.wants_reboot = true;
             return Ok(());
         }
+        if !check && !outcome.tail.trim().is_empty() {
+            self.outcome.output = text::tail(outcome.tail.trim_end(), 1024).to_owned();
+        }
         let verdict = judge(&step.name, &outcome, &step.returncodes);
         // It has started before, so the cause is a lack of memory or the like.
         if self.is_recheck && matches!(outcome.exit, Exit::NotStarted(_)) {

@@ -113,6 +113,10 @@ impl LinuxHost {
         let excuse = match self.probe_disk().await {
             _ if failure.reason != FailureReason::StepFailed => return Err(failure),
             Err(excuse) => excuse,
+            // An installer that cleans up after itself leaves the probe room.
+            Ok(()) if outcome.tail.contains("No space left on device") => {
+                Failure::new(FailureReason::DiskFull, "a disk had no room for it")
+            }
             Ok(()) if outcome.delayed => {
                 Failure::new(FailureReason::HostError, "the agent's disk took no write")
             }

@@ -3,12 +3,14 @@
 mod adoption;
 mod checks;
 mod choice;
+mod health;
 mod inherit;
 mod record;
 mod report;
 mod schedule;
 mod state;
 mod steps;
+mod survey;
 mod task;
 mod tries;
 
@@ -20,15 +22,16 @@ use std::{
 use nodewright_api::{
     id::{NodeUid, RevisionId},
     protocol::{
-        Activity, Assignment, FailureReason, Grant, Permit, Pinned, Report, Revision, Scope,
+        Activity, Assignment, FailureReason, Goal, Grant, Permit, Pinned, Report, Revision, Scope,
     },
     time::{self, Timestamp},
 };
 
 pub use self::{
     record::{Record, retarget},
-    state::{HostState, Interrupting, ResourceRecord, Retained},
-    task::{Job, Outcome, Task, TaskId, Work},
+    state::{Baseline, HostState, Interrupting, ResourceRecord, Retained},
+    survey::{SETTLE, Survey, Unit},
+    task::{Inquiry, Job, Outcome, Task, TaskId, Work},
     tries::{ATTEMPTS, DAY},
 };
 use self::{task::PackageId, tries::Tries};
@@ -47,6 +50,10 @@ pub struct Planner {
     /// Each with the package that it was for.
     prepared: BTreeMap<PackageId, (Pinned, Fetch<()>)>,
     checked: BTreeMap<PackageId, checks::Checked>,
+    /// By resource, as is the next.
+    watches: BTreeMap<String, health::Watch>,
+    /// The goals under which a stored report says that the host has been changed.
+    announced: BTreeMap<String, Goal>,
     /// What this process is doing now. A record can be running without being here, after a restart.
     busy: BTreeSet<TaskId>,
     /// The step that each of those is at, and since when.
@@ -242,12 +249,14 @@ impl Planner {
         }
         self.check(&assignments, &mut round);
         self.report_the_rest(&mut round);
+        self.follow_health(&assignments, &mut round);
         self.follow_steps(&mut round);
         self.give_notice(&mut round);
         self.settle(&mut round);
         self.collect(&mut round);
 
         let report = &mut round.report;
+        self.withhold_output(report);
         report.answered = self.state.answered;
         report.newer_grant = self.outdated.then_some(self.grant.sequence);
         (report.node_uid, report.boot_id) =
@@ -261,7 +270,7 @@ impl Planner {
             || self
                 .busy
                 .iter()
-                .any(|task| !matches!(task, TaskId::Check(_)));
+                .any(|task| !matches!(task, TaskId::Check(_) | TaskId::Survey(_)));
         if !is_working && (self.untidy || self.collect_at <= round.now) {
             (self.untidy, self.collect_at) = (false, time::after(round.now, DAY));
             self.start(
@@ -305,6 +314,9 @@ impl Planner {
                     .insert(id, (job.record.package.clone(), fetch));
             }
             Task::Host(Work::Stage(job)) => self.end_stage(&job.resource, &job.key, outcome, now),
+            Task::Host(Work::Survey(inquiry)) => {
+                self.end_survey(inquiry, *outcome.survey.unwrap_or_default(), now)
+            }
             Task::Host(Work::Check(job)) => self.end_check(job, outcome, now),
             Task::Host(Work::Interrupt(_)) => {
                 let Some(Interrupting {
@@ -342,6 +354,19 @@ impl Planner {
         };
         record.running = false;
         record.done_steps.extend(outcome.done_steps);
+        if let Some(baseline) = self
+            .state
+            .baselines
+            .get_mut(resource)
+            .filter(|_| !outcome.output.is_empty())
+        {
+            // The record may be gone, and its Secrets forgotten, by the time that this is reported.
+            baseline.output = if record.knows_secrets() {
+                report::WITHHELD.into()
+            } else {
+                outcome.output
+            };
+        }
         match outcome.failure {
             Some(failure) => {
                 // Nobody knows how far a cancelled step had come.

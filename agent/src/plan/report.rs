@@ -1,16 +1,48 @@
 //! What the report says of each resource and package.
 
 use nodewright_api::{
-    protocol::{Activity, Assignment, Blame, PackageReport, ResourceReport, Stage},
+    protocol::{Activity, Assignment, Blame, PackageReport, Report, ResourceReport, Stage},
     status::State,
 };
 
 use super::{Fetch, Plan, Planner, Record, ResourceRecord, Round, Tries};
 
 /// Masking cannot know every form in which a script may print a value, nor the values that it had before.
-const WITHHELD: &str = "(the package has Secrets, so its output stays on the host: see `kubectl nodewright package logs`)";
+pub(super) const WITHHELD: &str = "(a package on this host has Secrets, so output stays there: see `kubectl nodewright package logs`)";
 
 impl Planner {
+    /// One package may print the file in which another has put a Secret, so this goes by the whole host.
+    pub(super) fn withhold_output(&self, report: &mut Report) {
+        let mut records = self
+            .state
+            .resources
+            .values()
+            .flat_map(|it| it.packages.values().chain(it.left.values()));
+        if !records.any(Record::knows_secrets) {
+            return;
+        }
+        for resource in report.resources.values_mut() {
+            if let Some(health) = resource
+                .health
+                .as_mut()
+                .filter(|health| !health.output.is_empty())
+            {
+                health.output = WITHHELD.into();
+            }
+            for package in resource.packages.values_mut() {
+                let failures = package
+                    .failure
+                    .iter_mut()
+                    .chain(package.drift.as_mut().map(|drift| &mut drift.failure));
+                for failure in
+                    failures.filter(|it| it.reason.blame() == Blame::Step || !it.tail.is_empty())
+                {
+                    failure.tail = WITHHELD.into();
+                }
+            }
+        }
+    }
+
     pub(super) fn report_planned(
         &self,
         assignment: &Assignment,
@@ -109,6 +141,7 @@ fn describe(resource: &ResourceRecord, records: &Plan, activity: Activity) -> Re
             .any(|record| record.owed.is_some() || record.disturbed),
         unsettled: records.values().any(|record| record.disturbed),
         verified: None,
+        health: None,
         packages: records
             .iter()
             .map(|(key, record)| (key.clone(), package_report(record).into()))
@@ -141,17 +174,6 @@ fn package_report(record: &Record) -> PackageReport {
         ..PackageReport::default()
     };
     blame(&mut report, &record.tries);
-    if record.knows_secrets() {
-        let failures = report
-            .failure
-            .iter_mut()
-            .chain(report.drift.as_mut().map(|drift| &mut drift.failure));
-        for failure in failures
-            .filter(|failure| failure.reason.blame() == Blame::Step || !failure.tail.is_empty())
-        {
-            failure.tail = WITHHELD.into();
-        }
-    }
     report
 }
 

@@ -54,7 +54,11 @@ impl Planner {
         let activity = if complete {
             Activity::Complete
         } else {
-            let choice = choice::choose(&plan, &self.situation(assignment, &plan, turn, round));
+            let mut choice = choice::choose(&plan, &self.situation(assignment, &plan, turn, round));
+            if !choice.starts.is_empty() && !self.may_change(assignment) {
+                self.announce_change(assignment);
+                choice.starts.clear();
+            }
             self.carry_out(name, &plan, &choice, round);
             choice.activity
         };
@@ -233,6 +237,11 @@ impl Planner {
                     for key in packages {
                         self.begin(name, key, &plan[key], round.now);
                     }
+                    if let Some(baseline) = self.state.baselines.get_mut(name) {
+                        baseline
+                            .restarted
+                            .extend(interrupt.services.iter().map(|service| unit_name(service)));
+                    }
                     let interrupting = Interrupting {
                         run: self.state.runs,
                         permit: *permit,
@@ -280,6 +289,18 @@ impl Planner {
 
     pub(super) fn is_collecting(&self) -> bool {
         self.busy.contains(&TaskId::Collect)
+    }
+}
+
+/// As systemctl takes it.
+fn unit_name(service: &str) -> String {
+    let has_type = service.rsplit_once('.').is_some_and(|(_, kind)| {
+        ["service", "socket", "target", "timer", "path", "mount"].contains(&kind)
+    });
+    if has_type {
+        service.to_owned()
+    } else {
+        format!("{service}.service")
     }
 }
 

@@ -11,7 +11,7 @@ use nodewright_api::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::record::Record;
+use super::{record::Record, survey::Survey};
 
 const REBOOTS_REMEMBERED: usize = 5;
 
@@ -39,6 +39,24 @@ pub struct HostState {
     pub reboots: Vec<Reboot>,
     /// By name.
     pub resources: BTreeMap<String, ResourceRecord>,
+    /// By the name of the resource whose change is being checked.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub baselines: BTreeMap<String, Baseline>,
+}
+
+/// What worked on the host before a change, and what the change has done so far.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Baseline {
+    pub number: u64,
+    pub boot_id: BootId,
+    pub survey: Survey,
+    /// The last goal for which something has run, or is about to.
+    pub touched_by: Option<Goal>,
+    /// The services that its interrupts have restarted.
+    pub restarted: BTreeSet<String>,
+    /// The last lines that its steps printed.
+    pub output: String,
 }
 
 /// An interrupt that has begun. Its permit is spent, whatever happens next.

@@ -8,9 +8,10 @@ use std::{
 use nodewright_api::{
     id::{ResourceUid, RevisionId},
     protocol::{Failure, Permit, Revision},
+    time::Timestamp,
 };
 
-use super::{HostState, Interrupting, Record, Retained};
+use super::{Baseline, HostState, Interrupting, Record, Retained, Survey};
 
 /// A resource's name and a package's key.
 pub type PackageId = (String, String);
@@ -41,10 +42,24 @@ pub enum Work {
     PowerOff(u64),
     /// Container ID to signal name.
     Signal(BTreeMap<String, String>),
+    /// Find out what works, for this resource's health check.
+    Survey(Arc<Inquiry>),
     /// Remove what this state has no use for.
     Collect(Arc<HostState>),
     /// Put a deleted resource's records away, under its name.
     Retain(String, Arc<Retained>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Inquiry {
+    pub resource: String,
+    /// The health check's number.
+    pub number: u64,
+    /// `None` for the survey that is to become the baseline.
+    pub baseline: Option<Baseline>,
+    /// The number of the last run. A survey that a later one has overtaken does not count.
+    pub runs: u64,
+    pub started: Timestamp,
 }
 
 /// No two tasks with one ID run at a time.
@@ -57,6 +72,7 @@ pub enum TaskId {
     Confirm,
     Interrupt,
     Signal,
+    Survey(String),
     Collect,
     Retain(String),
 }
@@ -71,6 +87,7 @@ impl Task {
             Self::Host(Work::Check(job)) => TaskId::Check(job.package_id()),
             Self::Host(Work::Interrupt(_) | Work::PowerOff(_)) => TaskId::Interrupt,
             Self::Host(Work::Signal(_)) => TaskId::Signal,
+            Self::Host(Work::Survey(inquiry)) => TaskId::Survey(inquiry.resource.clone()),
             Self::Host(Work::Collect(_)) => TaskId::Collect,
             Self::Host(Work::Retain(name, _)) => TaskId::Retain(name.clone()),
         }
@@ -112,6 +129,10 @@ pub struct Outcome {
     pub done_steps: BTreeSet<String>,
     /// From `Check`.
     pub wants_reboot: bool,
+    /// From `Stage`: the last lines of its last step that printed any.
+    pub output: String,
+    /// From `Survey`.
+    pub survey: Option<Box<Survey>>,
 }
 
 impl From<Result<(), Failure>> for Outcome {

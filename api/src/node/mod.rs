@@ -50,6 +50,8 @@ pub struct NodeView {
     pub ledger: Option<Result<Ledger, Unreadable>>,
     /// Type to status, and since when.
     pub conditions: BTreeMap<String, (String, Timestamp)>,
+    /// Extended resources, such as `nvidia.com/gpu`, of which any are allocatable.
+    pub devices: Vec<(String, u64)>,
     pub finalizers: Vec<String>,
     pub deleting: bool,
 }

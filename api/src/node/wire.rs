@@ -10,7 +10,13 @@ use kube::{Resource, core::ObjectMeta};
 use serde::{Deserialize, Deserializer, de::IgnoredAny};
 
 use super::{KEEP_DOWN_ANNOTATIONS, NodeView, upstream};
-use crate::{keys, ledger::Mark, protocol, spec::Taint, time::Timestamp};
+use crate::{
+    keys,
+    ledger::Mark,
+    protocol,
+    spec::{Quantity, Taint},
+    time::Timestamp,
+};
 
 const SHIELDS: [&str; 2] = [keys::SCALE_DOWN_DISABLED, keys::KARPENTER_DO_NOT_DISRUPT];
 
@@ -120,6 +126,7 @@ struct WireTaint {
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     conditions: Vec<Condition>,
+    allocatable: BTreeMap<String, String>,
     node_info: Info,
 }
 
@@ -194,6 +201,17 @@ fn theirs(managed: &[Managed], annotations: &BTreeMap<String, String>) -> BTreeS
     theirs
 }
 
+fn devices(allocatable: BTreeMap<String, String>) -> Vec<(String, u64)> {
+    let extended = allocatable
+        .into_iter()
+        .filter(|(name, _)| name.contains('/') && !name.contains("kubernetes.io/"));
+    let counts =
+        extended.filter_map(|(name, count)| Some((name, Quantity::Text(count).value()? as u64)));
+    let mut devices: Vec<_> = counts.collect();
+    devices.shrink_to_fit();
+    devices
+}
+
 impl From<Wire> for ViewedNode {
     fn from(
         Wire {
@@ -256,6 +274,7 @@ impl From<Wire> for ViewedNode {
             cordoned: spec.unschedulable,
             ledger,
             conditions: conditions.collect(),
+            devices: devices(status.allocatable),
             finalizers: meta.finalizers,
             deleting: meta.deletion_timestamp.is_some(),
         };

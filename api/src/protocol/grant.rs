@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::api::coordination::v1::Lease;
 use serde::{Deserialize, Serialize};
 
-use super::{Sealed, Stage, is_default};
+use super::{HealthRequest, Sealed, Stage, is_default};
 use crate::{
     id::{BootId, NodeUid, ResourceUid, RevisionId},
     spec::{Drift, Interrupt},
@@ -26,7 +26,7 @@ pub struct Grant {
     /// The last ticket that was given up. Writing it here makes a stale leader's late grant conflict.
     #[serde(default, skip_serializing_if = "is_default")]
     pub closed: u64,
-    /// The node is about to be drained, if its agent shows that it is there by repeating this number.
+    /// The node has a slot, which it keeps and is drained under only if its agent shows that it is there by repeating this number.
     #[serde(default, skip_serializing_if = "is_default")]
     pub roll_call: Option<u64>,
     /// The runs that a person has asked to stop.
@@ -94,6 +94,8 @@ pub struct Assignment {
     /// Run the checks once more under this number, to end a soak.
     #[serde(default, skip_serializing_if = "is_default")]
     pub verify: Option<u64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub health: Option<HealthRequest>,
 }
 
 /// How far upstream's operator got with one version of one package.

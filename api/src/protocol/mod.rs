@@ -1,6 +1,7 @@
 //! What the controller and the agents tell each other. Each message is JSON in one annotation of a Lease.
 
 mod grant;
+mod health;
 mod report;
 mod revision;
 mod sealed;
@@ -14,7 +15,7 @@ use k8s_openapi::{
 use kube::{ResourceExt, core::ObjectMeta};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-pub use self::{grant::*, report::*, revision::*, sealed::*, slots::*};
+pub use self::{grant::*, health::*, report::*, revision::*, sealed::*, slots::*};
 use crate::{id::NodeUid, keys, text};
 
 /// The version of every stored format. A reader refuses a higher one.

@@ -13,7 +13,7 @@ use k8s_openapi::{
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use super::{Goal, Permit, Scope, ValueRef, is_default};
+use super::{Goal, HealthReport, Permit, Scope, ValueRef, is_default};
 use crate::{
     id::{BootId, NodeUid, ResourceUid},
     keys,
@@ -77,6 +77,8 @@ pub struct ResourceReport {
     /// The last `verify` of the grant that the checks have run for.
     #[serde(default, skip_serializing_if = "is_default")]
     pub verified: Option<u64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub health: Option<Box<HealthReport>>,
     /// What its packages need to finish or to be uninstalled, whether or not the resource still names it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub values: BTreeSet<ValueRef>,

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::is_default;
 use crate::{
     id::{NodeUid, ResourceUid, RevisionId},
-    status::BatchState,
+    status::{BatchState, Score},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -39,6 +39,24 @@ pub struct Slot {
     /// The compartment whose current batch waits for this node's outcome.
     #[serde(default, skip_serializing_if = "is_default")]
     pub batch: Option<String>,
+    /// `None` once the node has passed, or has shown nothing of the change.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub trial: Option<Trial>,
+}
+
+/// What a slot's node means for its rollout's score.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Trial {
+    /// It is in the current wave.
+    Open,
+    /// It is still to be scored, but is blocked, so the wave goes on without it.
+    Parked,
+    Failed,
+    /// It has failed by silence alone. If its Node is deleted, it may only have been a spot node.
+    Silent,
+    /// It has failed, and a person has told the rollout to go on. It takes no more of that rollout's budget.
+    Excused,
 }
 
 impl Slot {
@@ -94,6 +112,17 @@ pub struct Rollout {
     /// The last revision that completed on every node.
     #[serde(default, skip_serializing_if = "is_default")]
     pub last_good: Option<RevisionId>,
+    /// The last earlier revision that passed on some node and was not stopped.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub last_passed: Option<RevisionId>,
+    /// It is the resource's uninstall that is being rolled out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub removing: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub score: Score,
+    /// Why `holdWhile` admits no node.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub held: Option<String>,
     /// No place in the rollout below this is given out again.
     #[serde(default, skip_serializing_if = "is_default")]
     pub next_order: u64,

@@ -1,10 +1,39 @@
-//! Keeping finished nodes right: drift checks and quarantine rules.
+//! Keeping nodes right: the health check after a change, drift checks and quarantine rules.
+
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Budget, Interrupt, Taint};
 use crate::time::GoDuration;
+
+/// After a change, a serving node keeps its slot until all that worked before works again.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!has(self.timeout) || duration(self.timeout) >= duration('1s')", "message": "must be at least 1s", "fieldPath": ".timeout",
+}]))]
+pub struct HealthCheck {
+    /// How long pods and devices have to come back, and a host to reboot. Default: 20m.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<GoDuration>,
+    /// What the change is meant to take away: units, extended resources, and DaemonSets or static pods as
+    /// `namespace/name`. `*` matches anything.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64), inner(length(max = 320)))]
+    pub ignore: Vec<String>,
+}
+
+impl HealthCheck {
+    /// Firmware takes 5 to 10 minutes, and a GPU driver as long again.
+    pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(20 * 60);
+
+    pub fn timeout(&self) -> Duration {
+        self.timeout
+            .map_or(Self::DEFAULT_TIMEOUT, |timeout| timeout.0)
+    }
+}
 
 /// Run finished packages' checks again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]

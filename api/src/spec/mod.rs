@@ -68,7 +68,7 @@ pub struct Spec {
     /// One package at a time on a node. Otherwise independent packages run in parallel.
     #[serde(default)]
     pub serial: bool,
-    /// How many nodes may work at once. Default: 10% for disruptive work, and no limit for other work.
+    /// How many nodes may work at once. Default: one, then waves that grow to 10% with an interrupt, or else 25%.
     #[serde(default)]
     pub interruption_budget: Budget,
     /// The name of a DeploymentPolicy in the same API group.
@@ -97,6 +97,15 @@ pub struct Spec {
     #[serde(default)]
     #[schemars(length(max = 64))]
     pub windows: Vec<Window>,
+    #[serde(default)]
+    pub health_check: HealthCheck,
+    /// Hand the node off after each disruption. It keeps its slot until someone else uncordons it.
+    #[serde(default)]
+    pub validate_after_interrupt: bool,
+    /// PromQL queries. While any gives a sample or an error, no further node is admitted.
+    #[serde(default)]
+    #[schemars(length(max = 16), inner(length(min = 1, max = 4096)))]
+    pub hold_while: Vec<String>,
     pub drift: Option<Drift>,
     pub quarantine: Option<Quarantine>,
 }

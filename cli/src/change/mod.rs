@@ -5,6 +5,7 @@ pub mod cleanup;
 pub mod nodes;
 pub mod rerun;
 pub mod resources;
+pub mod undo;
 
 use std::io::{IsTerminal, Write};
 

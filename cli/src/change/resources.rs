@@ -1,8 +1,8 @@
 //! `pause`, `resume`, `disable`, `enable`, `abandon` and `deployment-policy reset`.
 
 use anyhow::{Context, Result, ensure};
-use nodewright_api::text;
-use nodewright_controller::catalog::Resource;
+use nodewright_api::{status::Status, text};
+use nodewright_controller::{catalog::Resource, status::STOPPED};
 use serde_json::json;
 
 use super::{Change, Proposal, other_finalizers, request_id, setting};
@@ -32,7 +32,30 @@ pub async fn switch(
         action,
         setting("annotations", switch, on.then_some("true")),
     );
+    let mut changes = vec![change];
+    let is_stopped = |status: &Status| {
+        let has_failures = status
+            .rollout
+            .as_ref()
+            .is_some_and(|it| it.score.failed_checks + it.score.failed_steps > 0);
+        has_failures || status.conditions.iter().any(|it| it.type_ == STOPPED)
+    };
+    let is_stopped = definitions
+        .object(resource)
+        .status
+        .as_ref()
+        .is_some_and(is_stopped);
+    // Ending a pause must not also wave a bad change through.
+    if action == "resume" && is_stopped && !resource.paused {
+        changes = vec![first_batch(resource)];
+    }
     let note = match action {
+        "resume" if is_stopped && resource.paused => Some(
+            "it has failed on some nodes; if that has stopped it, resume it once more to go on",
+        ),
+        "resume" if is_stopped => {
+            Some("nodes that have failed stay as they are, and no longer count against its budget")
+        }
         "resume" if resource.disabled => Some("it is still disabled"),
         "enable" if resource.paused => Some("it is still paused"),
         _ if on && resource.spec.runtime_required => {
@@ -46,7 +69,7 @@ pub async fn switch(
         .chain(definitions.warning.clone())
         .collect();
     Proposal {
-        changes: vec![change],
+        changes,
         notes,
         ..Proposal::default()
     }
@@ -87,7 +110,8 @@ pub async fn abandon(connection: &Connection, name: &str, flags: Flags) -> Resul
     if !nodes.is_empty() {
         let nodes = text::list(&nodes, nodes.len());
         proposal.notes.push(format!(
-            "its packages stay as they are on {nodes}, and a node that it holds down is given back"
+            "its packages stay as they are on {nodes}, and a node that it holds down is given back once its \
+             running step has ended or been cancelled"
         ));
     }
     proposal.ask_and_carry_out(connection, flags).await
@@ -123,7 +147,7 @@ pub(super) fn first_batch(resource: &Resource) -> Change {
     Change::resource(
         resource.group,
         &resource.name,
-        "start again from the first batch",
+        "start again from the first batch or wave",
         patch,
     )
 }

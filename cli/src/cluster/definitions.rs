@@ -16,6 +16,8 @@ use nodewright_api::{
     keys,
     lenient::Lenient,
     protocol::Revision,
+    spec::Package,
+    time::{self, Timestamp},
 };
 use nodewright_controller::{
     catalog::{Catalog, Objects, Policies, Problem, Resource},
@@ -40,6 +42,15 @@ pub struct Definitions {
     pub settings: Settings,
     /// Why the controller may not be doing what these say.
     pub warning: Option<String>,
+}
+
+/// One stored revision.
+pub struct Past {
+    pub id: RevisionId,
+    /// The resource's generation when it last took this revision.
+    pub number: i64,
+    pub created: Option<Timestamp>,
+    pub packages: BTreeMap<String, Package>,
 }
 
 impl Definitions {
@@ -155,6 +166,28 @@ impl Definitions {
 
     pub fn object(&self, resource: &Resource) -> &NodeWright {
         &self.objects[&(resource.group, resource.name.clone())]
+    }
+
+    /// The resource's stored revisions, oldest first.
+    pub fn history(&self, resource: &Resource) -> Vec<Past> {
+        let own = self
+            .stored
+            .iter()
+            .map(|it| (RevisionId::from(it.name_any()), it))
+            .filter(|(id, _)| id.belongs_to(&resource.uid));
+        let history = own.filter_map(|(id, stored)| {
+            let packages = Revision::read(stored).ok()?.packages.into_iter();
+            let created = stored.creation_timestamp().map(|at| time::from_api(at.0));
+            Some(Past {
+                id,
+                number: stored.revision,
+                created,
+                packages: packages.map(|(key, it)| (key, it.spec)).collect(),
+            })
+        });
+        let mut history: Vec<Past> = history.collect();
+        history.sort_by_key(|past| past.number);
+        history
     }
 
     pub fn warn(&self) {

@@ -15,11 +15,13 @@ use nodewright_api::{
 use nodewright_controller::catalog::{Problem, Resource};
 use nodewright_simulator::{History, Simulation};
 use serde::Serialize;
+use serde_json::json;
 
 use self::rehearsal::{Course, Rehearsal};
 use crate::{
     cluster::Cluster,
     connection::Connection,
+    diff::{self, Difference},
     page::{BOLD, Format, PLAIN, Page, WARNING, count},
 };
 
@@ -45,6 +47,9 @@ struct Forecast {
     name: String,
     in_manifests: bool,
     selected: usize,
+    changes: Vec<Difference>,
+    /// The batches are the default waves.
+    in_waves: bool,
     work: Vec<Work>,
     /// Nodes that need no slot are in none.
     batches: Vec<Batch>,
@@ -87,6 +92,7 @@ pub async fn run(connection: &Connection, files: &[PathBuf], format: Format) -> 
         manifests::dry_run(connection, files),
         Cluster::read(connection)
     )?;
+    let before = cluster.definitions.objects.clone();
     let named = manifests::overlay(&mut cluster.definitions, objects)?;
     cluster.definitions.warn();
     let resources = cluster.definitions.catalog.resources.clone();
@@ -97,24 +103,44 @@ pub async fn run(connection: &Connection, files: &[PathBuf], format: Format) -> 
         if let Some(Problem::Invalid(why)) = &resource.problem {
             bail!("the controller would not act on {}: {why}", resource.name);
         }
+        if let Some(mistake) = resource.mistakes.first() {
+            bail!("{}: {mistake}", resource.name);
+        }
     }
     cluster
         .read_pods(connection, &Vec::from_iter(0..cluster.members.len()))
         .await?;
+    for member in &cluster.members {
+        for mistake in member.node.mistaken_requests() {
+            crate::page::complain("warning", format!("{}: {mistake}", member.node.name));
+        }
+    }
     let cordoned: Vec<bool> = cluster
         .members
         .iter()
         .map(|member| member.node.cordoned)
         .collect();
+    let changes = |resource: &Resource| {
+        let old = before
+            .get(&(resource.group, resource.name.clone()))
+            .map(|object| &object.spec);
+        let new = &cluster.definitions.object(resource).spec;
+        match old {
+            Some(old) => diff::between(&json!(old), &json!(new)),
+            None => diff::between(&json!({}), &json!({"packages": new.packages})),
+        }
+    };
+    let changes: Vec<_> = resources.iter().map(changes).collect();
     let now = cluster.now;
     let Rehearsal {
         simulation,
         guessed,
     } = Rehearsal::play(cluster);
 
-    let forecasts = resources
-        .iter()
-        .map(|it| Forecast::of(&simulation, it, named.contains(&it.name), now));
+    let forecasts = resources.iter().zip(changes).map(|(it, changes)| Forecast {
+        changes,
+        ..Forecast::of(&simulation, it, named.contains(&it.name), now)
+    });
     let nodes_with = |has: fn(Course) -> bool| {
         let has_one = |history: &&History| {
             resources
@@ -237,6 +263,15 @@ impl Forecast {
             let notice = spec.notice.and_then(GoDuration::non_zero);
             notes.extend(notice.map(|it| format!("each node's pods get {it:?} of notice")));
         }
+        if spec.validate_after_interrupt && work.keys().any(|course| course.drained) {
+            notes.push(
+                "each node stays cordoned, and keeps its slot, until someone else uncordons it"
+                    .into(),
+            );
+        }
+        if !spec.hold_while.is_empty() && !work.is_empty() {
+            notes.push("no node starts while a holdWhile query has samples or fails".into());
+        }
         let soak = spec
             .soak
             .and_then(GoDuration::non_zero)
@@ -248,6 +283,8 @@ impl Forecast {
             name: resource.name.clone(),
             in_manifests,
             selected,
+            changes: Vec::new(),
+            in_waves: resource.goes_in_waves(),
             work: work
                 .into_iter()
                 .map(|(course, nodes)| Work { nodes, course })
@@ -273,6 +310,7 @@ impl Forecast {
                 &format!("  selects {}{origin}", count(self.selected, "node")),
             ),
         ]);
+        diff::write(page, 2, &self.changes);
         if self.work.is_empty() {
             page.put(2, PLAIN, "No stage would run.");
         }
@@ -312,7 +350,11 @@ impl Forecast {
             page.put(
                 2,
                 PLAIN,
-                format!("Batches{of}: {} (their members may differ)", batches.len()),
+                format!(
+                    "{}{of}: {} (their members may differ)",
+                    if self.in_waves { "Waves" } else { "Batches" },
+                    batches.len()
+                ),
             );
             let row = |it: &Batch| {
                 vec![

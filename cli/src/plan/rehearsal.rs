@@ -1,6 +1,6 @@
 //! A rollout played through in the simulator.
 //!
-//! Every step succeeds, and all take equally long. No time passes, so notices, soaks and windows are left out.
+//! Every step and health check succeeds, and all take equally long. No time passes, so notices, soaks and windows are left out.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -12,7 +12,7 @@ use nodewright_api::{
     spec::{Interrupt, InterruptKind},
     time::{GoDuration, Timestamp},
 };
-use nodewright_controller::catalog::Resource;
+use nodewright_controller::{catalog::Resource, pod::PodView};
 use nodewright_simulator::{History, Machine, Manifests, Pod, Simulation};
 use serde::Serialize;
 
@@ -125,6 +125,7 @@ impl Rehearsal {
             .map(|resource| &mut resource.spec)
         {
             spec.notice = None;
+            spec.validate_after_interrupt = false;
             spec.windows.clear();
             spec.drain_config.timeout = None;
             spec.soak = spec.soak.map(|soak| GoDuration(soak.0.min(SOAK)));
@@ -140,6 +141,7 @@ impl Rehearsal {
                 catalog,
                 revisions,
                 settings,
+                ..Manifests::default()
             },
             start,
         );
@@ -156,7 +158,13 @@ impl Rehearsal {
 
 /// Also says whether its host's state is a guess.
 fn machine(member: Member, definitions: &Definitions, now: Timestamp) -> (Machine, bool) {
-    let report = member.reported().filter(|_| !member.node.is_dead());
+    let is_hurt = member
+        .node
+        .ledger()
+        .is_some_and(|ledger| !ledger.checks.is_empty());
+    let report = member
+        .reported()
+        .filter(|_| is_hurt || !member.node.is_dead());
     let host = report.map(|report| presumed::state(report, definitions, now));
     let pods = member
         .pods
@@ -168,13 +176,27 @@ fn machine(member: Member, definitions: &Definitions, now: Timestamp) -> (Machin
         report: member.report,
         pods: pods
             .map(|view| Pod {
-                view,
+                // The health check passes at once.
+                view: PodView {
+                    daemon: None,
+                    ..view
+                },
                 ..Pod::default()
             })
             .collect(),
         ..Machine::new(member.node)
     };
+    // Its fix will have brought it back.
+    if is_hurt {
+        machine.set_condition("Ready", "True", now);
+    }
+    machine.node.devices.clear();
     if let Some(Ok(ledger)) = &mut machine.node.ledger {
+        for check in ledger.checks.values_mut() {
+            check.baseline.pods.clear();
+            check.baseline.devices.clear();
+            check.baseline.watch = GoDuration(Duration::ZERO);
+        }
         ledger.backoff = None;
     }
     let Some((state, is_guess)) = host else {
@@ -278,7 +300,7 @@ mod tests {
     }
 
     #[test]
-    fn a_fleet_reboots_once_a_tenth_at_a_time() {
+    fn a_fleet_reboots_once_in_waves_that_grow_to_a_tenth() {
         let rehearsal = play(200, &[("base", json!({"packages": rebooting()}))]);
         assert!(
             rehearsal
@@ -290,7 +312,7 @@ mod tests {
         );
         assert_eq!(
             Vec::from_iter(batches(&rehearsal, "base").into_values()),
-            [20; 10]
+            [1, 2, 4, 8, 16, 20, 20, 20, 20, 20, 20, 20, 20, 9]
         );
     }
 

@@ -2,7 +2,7 @@
 
 use nodewright_api::{
     crd::NodeWright,
-    protocol::{FailureReason, PackageReport},
+    protocol::{CheckKind, FailureReason, PackageReport},
     reason::Reason,
     status::State,
     text,
@@ -122,6 +122,7 @@ impl Case<'_> {
             | Notice { .. }
             | Disrupting
             | Releasing
+            | Rebooting
             | Preparing
             | AfterEarlierStage
             | Soaking { .. }
@@ -141,14 +142,23 @@ impl Case<'_> {
             UpstreamStateUnreadable { .. } => {
                 vec![self.run(&format!("describe node {node}"), "see the annotation")]
             }
-            Queued | OnLastGoodRevision if self.stop().is_some() => vec![
+            Queued | OnLastGoodRevision if self.stop().is_some() => self.for_stop(),
+            RolloutStopped => self.for_stop(),
+            HealthCheck { finding, .. } => match finding.check {
+                CheckKind::Settling | CheckKind::Validation => Vec::new(),
+                CheckKind::Pods | CheckKind::Devices => vec![pods()],
+                _ => vec![kubelet()],
+            },
+            HealthCheckFailed { finding, .. } => vec![
+                if matches!(finding.check, CheckKind::Pods | CheckKind::Devices) {
+                    pods()
+                } else {
+                    kubelet()
+                },
+                self.undo(),
                 self.run(
-                    &format!("nodewright status {name}"),
-                    "see what stopped the rollout",
-                ),
-                self.run(
-                    &format!("nodewright dp reset {name}"),
-                    "start again from the first batch",
+                    &format!("nodewright node reset {node} --nodewright {name}"),
+                    "or run and check it again, once the cause is mended",
                 ),
             ],
             Queued | OnLastGoodRevision | Barrier { .. } => {
@@ -189,6 +199,28 @@ impl Case<'_> {
             }
             PackageFailed { cause, .. } => self.for_failure(*cause),
         }
+    }
+
+    fn for_stop(&self) -> Vec<Step> {
+        let name = &self.resource.name;
+        vec![
+            self.run(
+                &format!("nodewright status {name}"),
+                "see what stopped the rollout",
+            ),
+            self.undo(),
+            self.run(
+                &format!("nodewright resume {name}"),
+                "or go on with the change, from the first wave or batch",
+            ),
+        ]
+    }
+
+    fn undo(&self) -> Step {
+        self.run(
+            &format!("nodewright undo {}", self.resource.name),
+            "put the last revision back, or else edit the resource",
+        )
     }
 
     fn for_failure(&self, cause: FailureReason) -> Vec<Step> {

@@ -21,7 +21,7 @@ use serde::Serialize;
 use self::marks::Owned;
 use crate::{
     Exit,
-    cluster::{Assessment, Cluster},
+    cluster::{Assessment, Cluster, Member},
     connection::{Connection, list},
     listing::PackageRow,
     page::{self, BOLD, DIM, Format, PLAIN, Page, WARNING, colour},
@@ -205,11 +205,7 @@ pub async fn run(connection: &Connection, name: &str, format: Format) -> Result<
         agent_pod: agent,
         last_report: member.heard,
         warnings,
-        holds_slot_because: cluster
-            .decide(member)
-            .hold
-            .filter(|_| cluster.slots.slots.contains_key(&member.node.uid))
-            .map(|hold| hold.to_string()),
+        holds_slot_because: slot_reason(&cluster, member),
         resources,
         running,
         left_behind: cluster
@@ -226,6 +222,13 @@ pub async fn run(connection: &Connection, name: &str, format: Format) -> Result<
     };
     format.show(&explanation, |page| explanation.write(page, cluster.now))?;
     Ok(exit)
+}
+
+fn slot_reason(cluster: &Cluster, member: &Member) -> Option<String> {
+    cluster.slots.slots.get(&member.node.uid)?;
+    let decision = cluster.decide(member);
+    let danger = decision.danger.map(|danger| format!(", and {danger}"));
+    Some(format!("{}{}", decision.hold?, danger.unwrap_or_default()))
 }
 
 /// The last of our Events about the node, oldest first.

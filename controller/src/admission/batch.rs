@@ -15,8 +15,13 @@ pub fn room(batch: &Batch) -> usize {
 
 pub fn score(batch: &mut Batch, outcome: Outcome) {
     batch.sealed = true;
-    batch.succeeded += u32::from(outcome == Outcome::Succeeded);
-    batch.failed += u32::from(outcome == Outcome::Failed);
+    match outcome {
+        Outcome::Succeeded | Outcome::Unproven => batch.succeeded += 1,
+        Outcome::StepFailed | Outcome::Unhealthy | Outcome::Silent | Outcome::NotStarted => {
+            batch.failed += 1
+        }
+        Outcome::Blocked => {}
+    }
 }
 
 /// Opens the first batch, or the next one if no member of the current one is left.
@@ -101,7 +106,7 @@ mod tests {
                     if *passed {
                         Outcome::Succeeded
                     } else {
-                        Outcome::Failed
+                        Outcome::StepFailed
                     },
                 )
             });

@@ -1,4 +1,4 @@
-//! Taking back the slots that nodes have given up, and scoring their batches.
+//! Taking back the slots that nodes have given up, and scoring their rollouts and batches.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +7,7 @@ use nodewright_api::{
     protocol::{Slot, Slots},
 };
 
-use super::batch;
+use super::{batch, score};
 use crate::{fleet_index::FleetIndex, request::Outcome};
 
 pub fn free(stored: &Slots, index: &FleetIndex, gone: &BTreeSet<NodeUid>) -> Slots {
@@ -23,14 +23,20 @@ pub fn free(stored: &Slots, index: &FleetIndex, gone: &BTreeSet<NodeUid>) -> Slo
             _ => is_over.then_some(Outcome::Blocked),
         };
         let mut slot = slot.clone();
-        if let Some(outcome) = outcome
-            && let Some(name) = slot.batch.take()
+        if let Some(rollout) = next
+            .rollouts
+            .values_mut()
+            .find(|it| slot.purpose.revision() == Some(&it.revision))
         {
-            let rollout = next
-                .rollouts
-                .values_mut()
-                .find(|it| slot.purpose.revision() == Some(&it.revision));
-            if let Some(batch) = rollout.and_then(|rollout| rollout.batches.get_mut(&name)) {
+            slot.trial = slot.trial.and_then(|trial| {
+                score::count(&mut rollout.score, trial, outcome, gone.contains(uid))
+            });
+            if let Some(outcome) = outcome
+                && let Some(batch) = slot
+                    .batch
+                    .take()
+                    .and_then(|name| rollout.batches.get_mut(&name))
+            {
                 batch::score(batch, outcome);
             }
         }
@@ -38,19 +44,26 @@ pub fn free(stored: &Slots, index: &FleetIndex, gone: &BTreeSet<NodeUid>) -> Slo
             next.slots.insert(uid.clone(), slot);
         }
     }
-    // Someone may have deleted the Lease; the Nodes still say which of them are down.
+    // Someone may have deleted the Lease; the Nodes still say which of them are down, or have an unproven change.
     for (uid, entry) in index.queued() {
-        if let Some((ticket, purpose)) = entry.admission.down.clone() {
-            let node = entry.admission.name.clone();
+        let facts = &entry.admission;
+        let unproven = || Some((facts.ticket, facts.unproven.clone()?));
+        if let Some((ticket, purpose)) = facts.down.clone().or_else(unproven) {
+            let outcome = facts.outcome.as_ref().filter(|(of, _)| *of == purpose);
+            let trial = purpose.revision().map(|revision| {
+                let rollout = stored.rollouts.values().find(|it| it.revision == *revision);
+                score::take_up(rollout.map(|it| &it.score), outcome.map(|(_, it)| *it))
+            });
             let slot = Slot {
-                node,
+                node: facts.name.clone(),
                 ticket,
                 purpose,
-                disrupt: true,
+                disrupt: false,
                 recalled: false,
                 batch: None,
+                trial,
             };
-            next.slots.entry(uid.clone()).or_insert(slot).disrupt = true;
+            next.slots.entry(uid.clone()).or_insert(slot).disrupt |= facts.down.is_some();
         }
     }
     next

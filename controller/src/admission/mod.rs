@@ -1,6 +1,7 @@
 //! Admission: which nodes hold a slot. Its result counts only once a compare-and-swap has stored it.
 //!
-//! `queue` says who is next, `room` what a budget has left, and `batch` what a strategy allows.
+//! `queue` says who is next, `room` what a budget has left, `batch` what a strategy allows, and `score` how large a
+//! wave is and when a rollout stops.
 
 mod batch;
 mod free;
@@ -8,22 +9,28 @@ mod pool;
 mod queue;
 mod rollout;
 mod room;
+mod score;
+mod signals;
 mod size;
 #[cfg(test)]
 mod tests;
 mod wake;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use nodewright_api::{id::NodeUid, protocol::Slots};
 
-pub use self::wake::Affected;
 use self::{
     pool::{Pool, Pools},
     queue::{Line, Nominees, Unit},
     room::Room,
 };
-use crate::{catalog::Catalog, fleet_index::FleetIndex, request::Nomination};
+pub use self::{signals::Signals, wake::Affected};
+use crate::{
+    catalog::Catalog,
+    fleet_index::FleetIndex,
+    request::{Nomination, Rank},
+};
 
 pub struct Admission {
     pub slots: Slots,
@@ -39,25 +46,29 @@ enum Waiting {
     Idle,
 }
 
-/// `gone` are Nodes whose deletion a read has confirmed. `index` must cover every node, for this catalog.
+/// `index` must cover every node, for this catalog.
 pub fn admit(
     stored: &Slots,
     catalog: &Catalog,
     index: &FleetIndex,
-    gone: &BTreeSet<NodeUid>,
+    signals: &Signals,
 ) -> Admission {
     let pools = Pools::new(catalog, index);
-    let freed = free::free(stored, index, gone);
+    let freed = free::free(stored, index, &signals.gone);
     let mut next = Admission {
         slots: freed.clone(),
         nominations: BTreeMap::new(),
     };
-    rollout::follow(&mut next.slots, catalog, index, &pools);
+    rollout::follow(&mut next.slots, catalog, index, &pools, signals);
+    recall_from_stopped_rollouts(&mut next.slots, index);
 
     let mut bytes = size::compact(&mut next.slots.clone());
     let mut waiting: BTreeMap<Pool, Waiting> = BTreeMap::new();
     for line in queue::lines(&next.slots, catalog, index, &pools) {
-        if let Some(left) = serve(&mut next, &line, &pools, &waiting, &mut bytes) {
+        let room = Room::of(&line.pool, &next.slots, &pools, catalog, signals, bytes);
+        let served = serve(&mut next, &line, room, &pools, &waiting);
+        bytes = served.bytes;
+        if let Some(left) = served.left {
             let known = waiting.entry(line.pool).or_insert(left);
             *known = left.max(*known);
         }
@@ -70,15 +81,20 @@ pub fn admit(
     next
 }
 
+struct Served {
+    left: Option<Waiting>,
+    /// At most what the slot Lease would take now.
+    bytes: usize,
+}
+
 /// Gives slots to the units of one line that fit, and nominates those that come next.
 fn serve(
     next: &mut Admission,
     line: &Line,
+    mut room: Room,
     pools: &Pools,
     waiting: &BTreeMap<Pool, Waiting>,
-    bytes: &mut usize,
-) -> Option<Waiting> {
-    let mut room = Room::of(&line.pool, &next.slots, pools, *bytes);
+) -> Served {
     let mut nominees = Nominees::default();
     let mut left = None;
     for unit in &line.units {
@@ -97,7 +113,7 @@ fn serve(
             }
             _ => recall(&mut next.slots, unit, gives_way),
         }
-        if room.is_stopped || unit.is_busy() {
+        if room.is_stopped || room.is_held || unit.is_busy() {
             continue;
         }
         left = left.max(Some(if unit.are_pods_known() {
@@ -105,7 +121,7 @@ fn serve(
         } else {
             Waiting::MaybeIdle
         }));
-        if let Some(nomination) = nominees.add(unit, room.ceiling) {
+        if let Some(nomination) = nominees.add(unit, room.pace()) {
             // It has waited longer than those behind it, which must not pass it while its pods are being listed.
             if fits {
                 room.reserve(unit, &next.slots);
@@ -115,11 +131,36 @@ fn serve(
                 .extend(unit.uids().map(|uid| (uid.clone(), nomination)));
         }
     }
-    *bytes = room.bytes;
+
     if let (Some(stored), Some(batch)) = (line.pool.batch_mut(&mut next.slots), room.batch) {
         *stored = batch;
     }
-    left
+    Served {
+        left,
+        bytes: room.bytes,
+    }
+}
+
+/// A node that has been admitted must not go on to be drained, or to its next stage, once the rollout has stopped.
+fn recall_from_stopped_rollouts(slots: &mut Slots, index: &FleetIndex) {
+    for rollout in slots
+        .rollouts
+        .values()
+        .filter(|rollout| rollout.score.stopped.is_some())
+    {
+        for (uid, slot) in slots
+            .slots
+            .iter_mut()
+            .filter(|(_, slot)| slot.purpose.revision() == Some(&rollout.revision))
+        {
+            let request = index
+                .nodes
+                .get(uid)
+                .and_then(|entry| entry.admission.request.as_ref());
+            slot.recalled |=
+                request.is_some_and(|request| !request.pinned && request.rank > Rank::Retry);
+        }
+    }
 }
 
 /// A node stays down only for work that is admissible now.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use nodewright_api::{
     id::{NodeUid, ResourceUid},
-    protocol::{Batch, Purpose, Slots},
+    protocol::{Batch, Purpose, Rollout, Slots},
 };
 
 use crate::{
@@ -25,21 +25,34 @@ pub enum Pool {
 
 impl Pool {
     pub fn is_for(&self, purpose: &Purpose) -> bool {
-        matches!(self, Self::Compartment { resource, .. } if purpose.is_for(resource))
+        self.resource()
+            .is_some_and(|resource| purpose.is_for(resource))
     }
 
-    pub fn batch<'a>(&self, slots: &'a Slots) -> Option<&'a Batch> {
-        let Self::Compartment { resource, name } = self else {
-            return None;
-        };
-        slots.rollouts.get(resource)?.batches.get(name)
+    pub fn resource(&self) -> Option<&ResourceUid> {
+        match self {
+            Self::Compartment { resource, .. } => Some(resource),
+            Self::Retirement => None,
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Compartment { name, .. } => name,
+            Self::Retirement => "",
+        }
+    }
+
+    pub fn rollout<'a>(&self, slots: &'a Slots) -> Option<&'a Rollout> {
+        slots.rollouts.get(self.resource()?)
     }
 
     pub fn batch_mut<'a>(&self, slots: &'a mut Slots) -> Option<&'a mut Batch> {
-        let Self::Compartment { resource, name } = self else {
-            return None;
-        };
-        slots.rollouts.get_mut(resource)?.batches.get_mut(name)
+        slots
+            .rollouts
+            .get_mut(self.resource()?)?
+            .batches
+            .get_mut(self.name())
     }
 }
 

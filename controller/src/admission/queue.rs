@@ -11,7 +11,7 @@ use super::pool::{Pool, Pools};
 use crate::{
     catalog::Catalog,
     fleet_index::{Entry, FleetIndex},
-    request::{Nomination, SlotRequest},
+    request::{Nomination, Rank, SlotRequest},
 };
 
 pub struct Member<'a> {
@@ -52,8 +52,8 @@ pub struct Line<'a> {
     pub units: Vec<Unit<'a>>,
 }
 
-/// Each pool's line, and after all of them each pool's line of busy units. In a line, those that hold a slot for other
-/// work come first, and then those that have waited longest.
+/// Each pool's line, and after all of them each pool's line of busy units. In a line, nodes go by their rank; then those that
+/// hold a slot for other work come first, and then those that have waited longest.
 pub fn lines<'a>(
     slots: &Slots,
     catalog: &Catalog,
@@ -78,8 +78,20 @@ pub fn lines<'a>(
             members.push(member);
         }
     }
+    let has_passed = |purpose: &Purpose| {
+        purpose
+            .revision()
+            .and_then(|it| slots.rollouts.get(&it.resource()))
+            .is_none_or(|it| it.score.passed > 0)
+    };
     members.sort_by_cached_key(|it| {
+        let rank = it.request.rank;
         (
+            if has_passed(&it.request.purpose) {
+                rank.min(Rank::Sound)
+            } else {
+                rank
+            },
             !slots.slots.contains_key(it.uid),
             it.entry.queued,
             &it.entry.admission.name,

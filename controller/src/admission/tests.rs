@@ -42,6 +42,7 @@ fn fleet(nodes: &str) -> (Catalog, FleetIndex, Slots) {
             near: true,
             busy,
             pinned: kind == 'P',
+            rank: Rank::Sound,
         };
         let facts = AdmissionFacts {
             name: name.clone(),
@@ -78,6 +79,7 @@ fn fleet(nodes: &str) -> (Catalog, FleetIndex, Slots) {
                     disrupt: true,
                     recalled: false,
                     batch: None,
+                    trial: None,
                 },
             );
         }
@@ -95,7 +97,7 @@ fn fleet(nodes: &str) -> (Catalog, FleetIndex, Slots) {
 /// For each node: `S` for a slot, `R` for a recalled one, `n` if it is next, `l` to look at its pods, or `-`.
 fn admitted(nodes: &str) -> String {
     let (catalog, index, slots) = fleet(nodes);
-    let next = admit(&slots, &catalog, &index, &BTreeSet::new());
+    let next = admit(&slots, &catalog, &index, &Signals::default());
     let of = |uid: NodeUid| match (next.slots.slots.get(&uid), next.nominations.get(&uid)) {
         (Some(slot), _) if slot.recalled => 'R',
         (Some(_), _) => 'S',
@@ -147,7 +149,8 @@ fn a_unit_is_admitted_whole_or_not_at_all() {
             .flat_map(|unit| unit.members)
             .take(size)
             .collect();
-        let offer = Room::of(&line.pool, &slots, &pools, 0).offer(&Unit { members }, &slots);
+        let offer = Room::of(&line.pool, &slots, &pools, &catalog, &Signals::default(), 0)
+            .offer(&Unit { members }, &slots);
         assert_eq!(
             offer.map(|offer| offer.slots.len()),
             fits.then_some(size),

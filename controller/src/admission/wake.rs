@@ -30,7 +30,8 @@ impl Affected {
             let has_moved = old.revision != new.revision
                 || old.complete != new.complete
                 || old.last_good != new.last_good;
-            if is_read && has_moved {
+            if (is_read && has_moved) || old.score.stopped.is_some() != new.score.stopped.is_some()
+            {
                 return Self::All;
             }
             names.extend(names_of(

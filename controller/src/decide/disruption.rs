@@ -8,7 +8,7 @@ use nodewright_api::{
     },
     protocol::{Notice, Permit, Purpose, Scope},
     reason::Reason,
-    spec::Isolation,
+    spec::{HealthCheck, Isolation},
     text, time,
 };
 
@@ -33,6 +33,8 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(3600);
 pub struct Disruption {
     /// `None` for a node that serves, or is given back by this step.
     pub cycle: Option<Cycle>,
+    /// This step ends it as planned.
+    pub has_ended: bool,
     /// Set if this step rolls it back.
     pub backoff: Option<Backoff>,
     /// What it waits for, if there is more to say than that the node is down.
@@ -58,7 +60,7 @@ enum Step<'n, 'a> {
     /// Through `Isolated` and `Draining`, to a permit or to `Terminating`.
     Drain(&'n Need<'a>),
     AwaitPermit,
-    /// The host is half-changed, or the slot is being changed over to the node's next work.
+    /// The host is half-changed or has yet to pass its health check, or the slot is being changed over to the node's next work.
     StayDown,
     Terminate,
     Release,
@@ -66,7 +68,11 @@ enum Step<'n, 'a> {
 }
 
 /// `need` is the node's next work, if that has to be done with the node down.
-fn choose<'n, 'a>(seen: &Observation, need: Option<&'n Need<'a>>) -> Step<'n, 'a> {
+fn choose<'n, 'a>(
+    seen: &Observation,
+    need: Option<&'n Need<'a>>,
+    is_in_doubt: bool,
+) -> Step<'n, 'a> {
     let admitted = need.filter(|need| need.is_admitted(seen));
     let Some(cycle) = seen.cycle() else {
         return match admitted.filter(|need| need.awaits_drain()) {
@@ -92,15 +98,16 @@ fn choose<'n, 'a>(seen: &Observation, need: Option<&'n Need<'a>>) -> Step<'n, 'a
     if let Some(need) = admitted {
         return Step::Drain(need);
     }
-    let may_keep_slot = !cycle.exempt && !seen.slot.is_some_and(|slot| slot.recalled);
-    if safety::danger(seen).is_some() || (need.is_some() && may_keep_slot) {
+    let may_stay_down = !cycle.exempt && !seen.slot.is_some_and(|slot| slot.recalled);
+    if is_in_doubt || safety::danger(seen).is_some() || (need.is_some() && may_stay_down) {
         Step::StayDown
     } else {
         Step::Release
     }
 }
 
-pub fn next(seen: &Observation, need: Option<&Need>) -> Disruption {
+/// `is_in_doubt` says that a health check keeps the node down.
+pub fn next(seen: &Observation, need: Option<&Need>, is_in_doubt: bool) -> Disruption {
     // A dead node can be neither drained nor powered off, and must not hang its own deletion.
     if seen.is_retiring() && seen.node.is_dead() {
         let mut disruption = Disruption {
@@ -115,7 +122,7 @@ pub fn next(seen: &Observation, need: Option<&Need>) -> Disruption {
         overruled: is_overruled(seen, cycle),
         ..cycle.clone()
     });
-    let mut disruption = match (choose(seen, need), cycle) {
+    let mut disruption = match (choose(seen, need, is_in_doubt), cycle) {
         (Step::Isolate(need), _) => isolate(seen, need),
         (Step::AwaitRollCall, _) => Disruption {
             reason: Some(Reason::RollCall),
@@ -343,10 +350,28 @@ fn await_permit(seen: &Observation, mut cycle: Cycle, is_needed: bool) -> Disrup
     if let Some(permit) = &mut cycle.permit {
         permit.revoked |= cycle.overruled || seen.node.cordon_changed_hands() || is_needless;
     }
-    let is_lost = seen.node.is_dead() || (seen.report.is_none() && seen.is_silent());
+    let mut disruption = Disruption::default();
+    if seen.is_rebooting() {
+        let timeout = seen
+            .catalog
+            .of(&cycle.purpose)
+            .map_or(HealthCheck::DEFAULT_TIMEOUT, |it| {
+                it.spec.health_check.timeout()
+            });
+        let lost_at = time::after(seen.stored.active_at, timeout);
+        disruption.effects.wake_at(lost_at, seen.now);
+        let is_gone = seen.node.is_dead() || seen.is_silent();
+        disruption.reason = Some(if is_gone && lost_at <= seen.now {
+            Reason::NodeDown
+        } else {
+            Reason::Rebooting
+        });
+    } else if seen.is_silent() && (seen.node.is_dead() || seen.report.is_none()) {
+        disruption.reason = Some(Reason::NodeDown);
+    }
     Disruption {
-        reason: is_lost.then_some(Reason::NodeDown),
-        ..down(cycle)
+        cycle: Some(cycle),
+        ..disruption
     }
 }
 
@@ -383,7 +408,10 @@ fn release(seen: &Observation, cycle: &Cycle) -> Disruption {
         .effects
         .events
         .push(Event::normal("DisruptionEnded", "the node is given back"));
-    disruption
+    Disruption {
+        has_ended: true,
+        ..disruption
+    }
 }
 
 fn roll_back(seen: &Observation, cycle: &Cycle, cause: RollbackCause) -> Disruption {

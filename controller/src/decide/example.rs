@@ -5,11 +5,11 @@ use std::{fmt::Debug, time::Duration};
 use k8s_openapi::api::core::v1::Node;
 use nodewright_api::{
     crd::{Group, NodeWright},
-    ledger::{Claim, Cycle, Ledger, Mark, Phase, disrupting_taint},
+    ledger::{Check, CheckState, Claim, Cycle, Ledger, Mark, Phase, disrupting_taint},
     node::NodeView,
     protocol::{
-        Activity, Assignment, Goal, Grant, Permit, Purpose, Report, ResourceReport, Scope, Slot,
-        Slots,
+        Activity, Assignment, Goal, Grant, HealthReport, HostHealth, Permit, Purpose, Report,
+        ResourceReport, Scope, Slot, Slots,
     },
     spec::{Isolation, Taint},
     time::{self, Timestamp},
@@ -105,6 +105,7 @@ impl Example {
             disrupt: true,
             recalled: false,
             batch: None,
+            trial: None,
         };
         example.slots.slots.insert("n".into(), slot);
         example.agent_is(Activity::Asking(Scope::Stages));
@@ -177,6 +178,28 @@ impl Example {
             .unwrap()
             .resources
             .insert("r".into(), reported.into());
+    }
+
+    /// The node has a health check for the granted goal, and the agent says this of its host.
+    pub fn checks(&mut self, host: HostHealth) {
+        let baseline =
+            super::baseline::take(&self.observe(), &self.catalog.resources[0], None).unwrap();
+        self.reported().health = Some(Box::new(HealthReport {
+            number: baseline.number,
+            host,
+            cannot_end_pods: false,
+            output: String::new(),
+        }));
+        let goal = self.reported().goal.clone();
+        let check = Check {
+            goal,
+            baseline,
+            state: CheckState::Open,
+            is_repair: false,
+            owes_validation: false,
+            is_released: false,
+        };
+        self.ledger().checks.insert("r".into(), check);
     }
 
     pub fn enter(&mut self, phase: Phase) {

@@ -6,7 +6,7 @@ use nodewright_api::{
     id::ResourceUid,
     keys,
     ledger::Cycle,
-    protocol::{Activity, PackageReport},
+    protocol::{Activity, CheckKind, Finding, PackageReport},
     reason::Reason,
     status::State,
     text,
@@ -14,7 +14,7 @@ use nodewright_api::{
 };
 
 use super::{
-    disruption::Disruption, effects::Effects, gate, need::Next, observation::Observation,
+    disruption::Disruption, effects::Effects, gate, health, need::Next, observation::Observation,
     progress::Progress, queue::Queue,
 };
 use crate::{
@@ -113,6 +113,9 @@ fn reason(
     let Progress {
         resource, goals, ..
     } = progress;
+    if let Some(reason) = of_health(seen, progress) {
+        return reason;
+    }
     if resource.deleting && goals.finished {
         return Reason::Complete;
     }
@@ -136,6 +139,37 @@ fn reason(
         of_finished(seen, progress, cycle)
     } else {
         of_unfinished(seen, progress, wait)
+    }
+}
+
+fn of_health(seen: &Observation, progress: &Progress) -> Option<Reason> {
+    let health = &progress.health;
+    let check = health.check.as_ref().filter(|_| !health.is_outdated)?;
+    if seen.node.is_ignored() || seen.is_retiring() || progress.soak.has_failed() {
+        return None;
+    }
+    let output = match progress.current().and_then(Reason::of_failure) {
+        Some(failure) => failure.to_string(),
+        None => health::reported(seen, &progress.resource.name, check)
+            .map_or("", |it| text::tail(&it.output, 1024))
+            .to_owned(),
+    };
+    match health.failure() {
+        Some(finding) if finding.check == CheckKind::Boot && seen.is_rebooting() => {
+            Some(Reason::NodeDown)
+        }
+        Some(finding) => Some(Reason::HealthCheckFailed {
+            finding: finding.clone(),
+            output,
+        }),
+        None if progress.goals.finished && !health.is_clear() => {
+            let finding = health.lack().cloned().unwrap_or(Finding::new(
+                CheckKind::Settling,
+                "another resource's stage is running",
+            ));
+            Some(Reason::HealthCheck { finding, output })
+        }
+        None => None,
     }
 }
 
@@ -177,7 +211,8 @@ fn of_unfinished(seen: &Observation, progress: &Progress, wait: Option<&Reason>)
     if progress.activity() == Some(Activity::Failed) {
         return Reason::Failed;
     }
-    if seen.node.is_dead() || seen.is_silent() {
+    // A dead kubelet says nothing of the agent, if it is our change that has killed it.
+    if seen.is_silent() || (seen.node.is_dead() && !seen.may_be_hurt()) {
         return Reason::AgentSilent;
     }
     let mut packages = progress
@@ -240,6 +275,14 @@ fn remarks(progress: &Progress, reason: &Reason) -> Vec<Event> {
         remarks.push(Event::warning(
             "Drifted",
             format!("{}: {drift}", resource.name),
+        ));
+    }
+    if let Reason::HealthCheck { finding, .. } = reason
+        && finding.check != CheckKind::Settling
+    {
+        remarks.push(Event::normal(
+            "HealthCheckWaiting",
+            format!("{}: waits for {}", resource.name, finding.check.as_str()),
         ));
     }
     // Not the reason, which a pause or a taint would change, and so publish the failure again.
@@ -354,8 +397,8 @@ mod tests {
             ("called", |it| it.grant.roll_call = Some(7), Reason::RollCall),
             ("called in vain", |it| it.now = at(45), Reason::RollCallUnanswered),
             ("draining", |it| { it.enter(Phase::Draining(at(0))); it.add_pod(Default::default()) }, Reason::Draining { pods: pods() }),
-            ("rebooting", |it| { it.issue_permit(Scope::Reboot); it.reboot() }, Reason::Disrupting),
-            ("not back", |it| { it.issue_permit(Scope::Reboot); it.reboot(); it.now = at(45) }, Reason::NodeDown),
+            ("rebooting", |it| { it.issue_permit(Scope::Reboot); it.reboot() }, Reason::Rebooting),
+            ("not back", |it| { it.issue_permit(Scope::Reboot); it.reboot(); it.now = at(1200) }, Reason::NodeDown),
             ("finished under a permit", |it| { it.issue_permit(Scope::Stages); it.agent_is(Activity::Complete) }, Reason::Releasing),
             ("finished", |it| it.agent_is(Activity::Complete), Reason::Complete),
             ("finished, and paused", |it| { it.agent_is(Activity::Complete); it.resource().paused = true }, Reason::Complete),

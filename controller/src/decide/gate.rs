@@ -6,6 +6,7 @@ use nodewright_api::{
     id::BootId,
     keys,
     ledger::{Claim, Mark},
+    protocol::CheckKind,
     time::{self, Timestamp},
 };
 
@@ -53,7 +54,9 @@ fn choose(seen: &Observation, required: &[&Progress]) -> Step {
     if required.is_empty() {
         return Step::Leave;
     }
-    let is_finished = required.iter().all(|progress| progress.goals.finished);
+    let is_finished = required
+        .iter()
+        .all(|it| it.goals.finished && !it.health.keeps_node_down());
     let is_ignored = seen.node.is_ignored();
     if seen.gated && is_finished && !is_ignored && !is_unregistered(seen) {
         return Step::Open;
@@ -74,7 +77,8 @@ fn choose(seen: &Observation, required: &[&Progress]) -> Step {
     }
 }
 
-pub fn decide(seen: &Observation, all: &[Progress]) -> Gate {
+/// `has_ended` says that a disruption ends in this write.
+pub fn decide(seen: &Observation, all: &[Progress], has_ended: bool) -> Gate {
     let (node, settings) = (seen.node, seen.settings);
     let live = || all.iter().filter(|progress| !progress.resource.deleting);
     let required: Vec<&Progress> = live()
@@ -142,7 +146,19 @@ pub fn decide(seen: &Observation, all: &[Progress]) -> Gate {
             }
         }
     }
-    gate.follow_hand_off(seen, hands_off);
+    let is_to_validate = has_ended
+        && all.iter().any(|it| {
+            it.health
+                .lack()
+                .is_some_and(|lack| lack.check == CheckKind::Validation)
+        });
+    if is_to_validate {
+        gate.effects.events.push(Event::normal(
+            "HandedOff",
+            "cordoned for someone else to validate and uncordon",
+        ));
+    }
+    gate.follow_hand_off(seen, hands_off || is_to_validate);
     if !node.is_ignored() {
         for progress in live().filter(|progress| progress.goals.finished || step == Step::Open) {
             gate.cordon_once(progress.resource);

@@ -33,6 +33,12 @@ impl Goals<'_> {
         Some(&self.due.as_ref()?.revision)
     }
 
+    /// The stored grant lets the agent work towards the due goal.
+    pub fn was_let_start(&self) -> bool {
+        self.granted
+            .is_some_and(|it| !it.hold && Some(&it.goal) == self.due.as_ref())
+    }
+
     /// A grant from a later generation than ours means that our catalog is the stale one.
     pub fn is_stale(&self) -> bool {
         matches!((&self.present, &self.due), (Some(present), Some(due)) if present.generation > due.generation)
@@ -106,8 +112,8 @@ fn exemption_matters(seen: &Observation, resource: &Resource) -> bool {
     may_need_slot || reported.is_some_and(|it| it.asks_for().is_some()) || seen.cycle().is_some()
 }
 
-/// The revision, and whether the node is outside the budget for it. Under a policy, a fresh node takes the last good
-/// revision at once, and queues for a newer one as any other node does.
+/// The revision, and whether the node is outside the budget for it. Under a policy, or once the rollout has stopped, a
+/// fresh node takes an earlier revision at once, and queues for the new one as any other node does.
 fn due_revision(
     seen: &Observation,
     resource: &Resource,
@@ -115,26 +121,27 @@ fn due_revision(
     is_empty: bool,
 ) -> (Option<RevisionId>, bool) {
     let target = resource.target.clone();
-    if resource.spec.policy_name().is_none() {
-        return (target, is_empty);
-    }
-    let last_good = seen
+    let has_policy = resource.spec.policy_name().is_some();
+    let earlier = seen
         .rollout(resource)
-        .and_then(|rollout| rollout.last_good.as_ref());
-    let Some(good) = last_good.filter(|good| resource.revisions.contains_key(*good)) else {
-        return (target, false);
+        .and_then(|rollout| match rollout.score.stopped {
+            Some(_) => rollout.last_passed.as_ref().or(rollout.last_good.as_ref()),
+            None => rollout.last_good.as_ref().filter(|_| has_policy),
+        });
+    let Some(earlier) = earlier.filter(|earlier| resource.revisions.contains_key(*earlier)) else {
+        return (target, is_empty && !has_policy);
     };
-    let is_joining = is_empty && seen.is_fresh() && !resource.deleting;
+    let is_joining = seen.is_fresh() && !resource.deleting && (is_empty || !resource.is_paced());
     let has_moved_on =
-        granted.is_some_and(|it| it.goal.revision != *good) && Some(good) != target.as_ref();
-    // A node on which the last good revision fails has nothing to lose, and queues for the new one.
+        granted.is_some_and(|it| it.goal.revision != *earlier) && Some(earlier) != target.as_ref();
+    // A node on which the earlier revision fails has nothing to lose, and queues for the new one.
     let fails = seen.reported(resource).is_some_and(|it| {
         it.activity == Activity::Failed && Some(&it.goal.revision) != target.as_ref()
     });
     if is_joining && !has_moved_on && !fails {
-        (Some(good.clone()), true)
+        (Some(earlier.clone()), is_empty)
     } else {
-        (target, false)
+        (target, is_empty && !has_policy)
     }
 }
 

@@ -1,4 +1,7 @@
 //! Whether a node keeps its slot. This is the only place that decides it: a slot with no [`Hold`] is given up.
+//!
+//! Whether the node also stays isolated is for `disruption` to say. Admission takes a slot away only from a Node that
+//! has been deleted.
 
 use nodewright_api::protocol::{Activity, Slot};
 
@@ -8,9 +11,9 @@ use super::{
     need::Need,
     observation::Observation,
     progress::{self, Progress},
+    roll_call,
     soak::Soak,
 };
-use crate::catalog::Resource;
 
 /// Why a node keeps its slot.
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
@@ -22,6 +25,12 @@ pub enum Hold {
     /// Even if the resource has been paused or edited since.
     #[strum(serialize = "a stage is running")]
     Working,
+    #[strum(serialize = "its change has yet to pass the health check")]
+    HealthCheck,
+    #[strum(serialize = "it has failed the health check, and is not as healthy as it was")]
+    Unhealthy,
+    #[strum(serialize = "its change has filled the disk, or found it full")]
+    BrokenOff,
     /// Our change may be why, so silence frees nothing.
     #[strum(serialize = "its agent has not reported since the node booted")]
     AwaitingReport,
@@ -47,6 +56,10 @@ pub fn hold(
     let progress = progress::for_purpose(all, &slot.purpose);
     let soak = progress.map_or(&Soak::None, |progress| &progress.soak);
 
+    let checked = all
+        .iter()
+        .find(|it| slot.purpose.is_for(&it.resource.uid) && it.health.is_unproven());
+
     // Each of these ends the node's turn, whatever it has left to do. It queues again for that.
     let is_rolled_back = disruption.backoff.is_some();
     if seen.is_released(slot.ticket) || is_rolled_back || *soak == Soak::Passed {
@@ -55,6 +68,14 @@ pub fn hold(
 
     if inherited.is_held {
         Some(Hold::InheritedCordon)
+    } else if let Some(progress) = checked {
+        Some(if progress.health.failure().is_some() {
+            Hold::Unhealthy
+        } else {
+            Hold::HealthCheck
+        })
+    } else if progress.is_some_and(Progress::is_broken_off) {
+        Some(Hold::BrokenOff)
     } else if is_working(seen, slot) {
         Some(Hold::Working)
     } else if seen.report.is_none()
@@ -72,15 +93,13 @@ pub fn hold(
     }
 }
 
-/// Whether the agent is at work on the slot's resource, and that resource's budget counts such work.
+/// Whether the agent is there, and at work on the slot's resource.
 fn is_working(seen: &Observation, slot: &Slot) -> bool {
     let mut reported = seen
         .report
         .iter()
         .flat_map(|report| report.resources.values());
-    seen.catalog
-        .of(&slot.purpose)
-        .is_some_and(Resource::is_paced)
+    !roll_call::is_absent(seen)
         && reported.any(|it| slot.purpose.is_for(&it.uid) && it.activity == Activity::Working)
 }
 
@@ -109,7 +128,7 @@ pub fn closed_ticket(seen: &Observation, hold: Option<Hold>) -> u64 {
 mod tests {
     use nodewright_api::{
         ledger::{self, Phase},
-        protocol::Scope,
+        protocol::{CheckKind, Finding, HostHealth, Scope},
     };
     use serde_json::json;
 
@@ -155,6 +174,9 @@ mod tests {
             ("dead under a permit", |it| { it.issue_permit(Scope::Reboot); it.set_ready("Unknown") }, Some(Hold::Disrupted)),
             ("uncordoned by a person", |it| { it.enter(Phase::Down); it.node.cordoned = false }, None),
             ("cordoned by upstream", |it| { it.agent_is(Activity::Failed); it.node.cordoned = true; it.annotate("cordon_r", "true") }, Some(Hold::InheritedCordon)),
+            ("being checked", |it| { it.agent_is(Activity::Complete); it.checks(HostHealth::Waiting(Finding::new(CheckKind::Kubelet, ""))) }, Some(Hold::HealthCheck)),
+            ("checked", |it| { it.agent_is(Activity::Complete); it.checks(HostHealth::Passed) }, None),
+            ("unhealthy", |it| { it.agent_is(Activity::Complete); it.checks(HostHealth::Failed(Finding::new(CheckKind::Kubelet, ""))) }, Some(Hold::Unhealthy)),
             ("soaking", soak, Some(Hold::Soaking)),
             ("soaked, but not checked", |it| { soak(it); it.now = at(60) }, Some(Hold::Soaking)),
             ("soaked and checked", |it| { soak(it); it.now = at(60); it.reported().verified = Some(1) }, None),

@@ -1,11 +1,12 @@
 //! The Node's next ledger, from what each part has decided. `marks` adds the claims.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use nodewright_api::{
     id::{BootId, RevisionId},
-    ledger::Ledger,
-    protocol::{Permit, Scope},
+    ledger::{Check, CheckState, Ledger},
+    protocol::{CheckKind, Finding, Permit, Scope},
+    time,
 };
 
 use super::{
@@ -18,6 +19,10 @@ use super::{
     quarantine::Quarantines,
     soak::Soak,
 };
+
+/// A resource that has been deleted may be made again as its own fix, so its failed check is kept for a while.
+const ORPHANS_KEPT_FOR: Duration = Duration::from_secs(600);
+const ORPHANS_KEPT: usize = 8;
 
 pub fn next(
     seen: &Observation,
@@ -51,6 +56,11 @@ pub fn next(
 
     // Rollbacks count as in a row until the node has nothing left to do.
     let has_work = seen.is_retiring() || !all.iter().all(Progress::is_done);
+    // A fix waits for no back-off.
+    let has_work = has_work
+        && !all
+            .iter()
+            .any(|it| it.health.is_hurt() && it.health.is_outdated);
     let backoff = disruption
         .backoff
         .as_ref()
@@ -73,6 +83,7 @@ pub fn next(
         backoff,
         reboots: reboots(seen, all, new_permit),
         soak,
+        checks: checks(seen, all),
         failed_soaks: all
             .iter()
             .filter_map(|progress| failed_soak(seen, progress))
@@ -111,6 +122,52 @@ fn reboots(
         }
     }
     reboots
+}
+
+fn checks(seen: &Observation, all: &[Progress]) -> BTreeMap<String, Check> {
+    let followed = || {
+        all.iter()
+            .filter(|progress| !progress.resource.is_skipped())
+    };
+    let is_worth_keeping = |check: &Check| match check.state {
+        CheckState::Passed { .. } => false,
+        CheckState::Failed { at, .. } if seen.now < time::after(at, ORPHANS_KEPT_FOR) => true,
+        _ => !seen.node.is_ready(),
+    };
+    let orphans = seen.ledger.checks.iter().filter(|(name, check)| {
+        is_worth_keeping(check) && !followed().any(|it| it.resource.name == **name)
+    });
+    let orphans = orphans
+        .take(ORPHANS_KEPT)
+        .map(|(name, check)| (name.clone(), check.clone()));
+    let own = followed()
+        .filter_map(|progress| Some((progress.resource.name.clone(), check(seen, progress)?)));
+    own.chain(orphans).collect()
+}
+
+fn check(seen: &Observation, progress: &Progress) -> Option<Check> {
+    let mut check = progress.health.check.clone()?;
+    if let Soak::Failed { how } = &progress.soak
+        && progress.health.is_clear()
+        && !progress.health.is_outdated
+        && progress.goals.finished
+    {
+        let finding = Finding::new(CheckKind::Soak, how);
+        check.state = CheckState::Failed {
+            finding,
+            at: seen.now,
+            boot_id: seen.node.boot_id.clone(),
+        };
+    }
+    // Admission takes a finished node for one that has passed, unless the check is still there to say otherwise.
+    let slot = seen
+        .stored
+        .slots
+        .slots
+        .get(&seen.node.uid)
+        .filter(|slot| slot.purpose.is_for(&progress.resource.uid));
+    let has_news = progress.health.proves_nothing() && slot.is_some();
+    (!progress.is_done() || has_news).then_some(check)
 }
 
 fn failed_soak(seen: &Observation, progress: &Progress) -> Option<(RevisionId, String)> {

@@ -3,6 +3,7 @@
 //! [`decide`] calls each part once. A part reads the observation and the results of earlier parts, changes none of
 //! them, and returns a value. docs/architecture.md has the state diagram that `disruption` follows.
 
+mod baseline;
 mod decision;
 mod disruption;
 mod drain;
@@ -13,6 +14,7 @@ mod explain;
 mod gate;
 mod goal;
 mod grant;
+mod health;
 mod hold;
 mod inherit;
 mod ledger;
@@ -55,7 +57,8 @@ pub fn decide(facts: Facts) -> Decision {
         .filter(|it| !it.is_done())
         .map(|it| (it.resource, it.purpose()));
     let inherited = inherit::cordon(seen, &quarantines.marks, unfinished);
-    let disruption = disruption::next(seen, next.need.as_ref());
+    let is_in_doubt = progress::keep_node_down(seen, &progress);
+    let disruption = disruption::next(seen, next.need.as_ref(), is_in_doubt);
     let hold = hold::hold(seen, &progress, next.need.as_ref(), &disruption, &inherited);
     let queue = queue::ask(
         seen,
@@ -65,7 +68,7 @@ pub fn decide(facts: Facts) -> Decision {
         &inherited,
         &quarantines,
     );
-    let gate = gate::decide(seen, &progress);
+    let gate = gate::decide(seen, &progress, disruption.has_ended);
 
     let marks = Marks::merge([
         &quarantines.marks,
@@ -92,7 +95,7 @@ pub fn decide(facts: Facts) -> Decision {
     let calls_roll = next
         .need
         .as_ref()
-        .is_some_and(|need| need.near && need.takes_roll_call());
+        .is_some_and(|need| need.takes_roll_call());
     let roll_call = roll_call::next(seen, calls_roll, disruption.waits_for_pods);
     let granted = grant::next(seen, &progress, roll_call, disruption.notice);
 
@@ -120,12 +123,12 @@ pub fn decide(facts: Facts) -> Decision {
         statuses: explained.statuses,
         admission: queue.admission,
         hold,
-        danger: safety::danger(seen),
+        danger: safety::danger(seen).or(is_in_doubt.then_some(Danger::Unhealthy)),
         effects,
     }
 }
 
-/// With a ledger that cannot be read, nothing says which marks are ours.
+/// With a ledger that cannot be read, nothing says which marks are ours. Nothing is written, so a slot stays too.
 fn stand_back(facts: Facts, error: &Unreadable) -> Decision {
     let node = facts.node;
     let resources = facts

@@ -73,8 +73,20 @@ pub fn next<'a>(seen: &Observation, all: &[Progress<'a>]) -> Next<'a> {
     let Some(progress) = all.iter().find(|progress| !progress.is_done()) else {
         return Next::default();
     };
+    // Another resource's change is judged first, under the slot that it was made under.
+    let is_on_trial = |other: &Progress| {
+        other.health.is_unproven()
+            && other.health.failure().is_none()
+            && !other.health.is_repair()
+            && other.resource.uid != progress.resource.uid
+    };
+    if all.iter().any(is_on_trial) && !progress.health.is_unproven() {
+        return Next::default();
+    }
     // Until the pods are known, it is not known whether the node needs a slot at all.
-    let awaits_pods = seen.pods.is_none() && all.iter().any(|progress| progress.effects.needs_pods);
+    let awaits_pods = seen.pods.is_none()
+        && !seen.has_served()
+        && all.iter().any(|progress| progress.effects.needs_pods);
     if !can_go_on(seen, progress) || (awaits_pods && seen.slot.is_none()) {
         return Next::default();
     }
@@ -83,7 +95,11 @@ pub fn next<'a>(seen: &Observation, all: &[Progress<'a>]) -> Next<'a> {
     }
     if roll_call::is_absent(seen) {
         return Next {
-            wait: Some(Reason::RollCallUnanswered),
+            wait: Some(if seen.report.is_some_and(|report| report.is_asking()) {
+                Reason::RollCallUnanswered
+            } else {
+                Reason::AgentSilent
+            }),
             ..Next::default()
         };
     }
@@ -108,6 +124,7 @@ fn can_go_on(seen: &Observation, progress: &Progress) -> bool {
         && progress.obstacle.is_none()
         && !is_stuck
         && !inherits
+        && !progress.is_unhealthy()
 }
 
 fn back_off<'a>(seen: &Observation) -> Option<Next<'a>> {
@@ -145,7 +162,7 @@ fn work<'a>(seen: &Observation, progress: &Progress<'a>, due: &RevisionId) -> Ne
     }
     let permitted = seen.permit().and_then(|permit| permit.revision.as_ref());
     let has_begun = permitted.is_some_and(|revision| revision.belongs_to(&resource.uid));
-    if disrupt && !window.open && !has_begun {
+    if disrupt && !window.open && !has_begun && !progress.health.is_hurt() {
         let (is_empty, effects) = pods::has_nothing_to_interrupt(seen, resource);
         next.effects.add(effects);
         if !is_empty {
@@ -156,7 +173,9 @@ fn work<'a>(seen: &Observation, progress: &Progress<'a>, due: &RevisionId) -> Ne
             disrupt = false;
         }
     }
-    if disrupt || progress.needs_slot() {
+    // In waves, a node that waits for a window makes way, so that work without an interrupt reaches every node.
+    let makes_way = next.deferred.is_some() && !resource.is_paced();
+    if disrupt || (progress.needs_slot && !makes_way) {
         let near = disrupt || (window.open && foresees_interrupt(progress, due));
         next.need = Some(Need {
             purpose,

@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use nodewright_api::{
-    ledger::{Cycle, Ledger, Phase},
+    ledger::{CheckState, Cycle, Ledger, Phase},
     node::NodeView,
-    protocol::{Grant, Permit, Report, ResourceReport, Rollout, Slot, Slots, Unreadable},
+    protocol::{
+        Grant, HostHealth, Permit, Report, ResourceReport, Rollout, Scope, Slot, Slots, Unreadable,
+    },
     time::{self, Timestamp},
 };
 
@@ -133,6 +135,43 @@ impl<'a> Observation<'a> {
             .is_some_and(|permit| !self.report.is_some_and(|report| report.has_settled(permit)))
     }
 
+    pub fn is_rebooting(&self) -> bool {
+        self.is_permit_out()
+            && self
+                .permit()
+                .is_some_and(|permit| permit.scope == Scope::Reboot)
+    }
+
+    /// Whether a change of ours has begun here and has not passed its health check, so that it may be why the node
+    /// is not Ready.
+    pub fn may_be_hurt(&self) -> bool {
+        let has_begun = |name: &String| {
+            let health = self
+                .last_report
+                .and_then(|report| report.resources.get(name)?.health.as_ref());
+            health.is_some_and(|health| health.host != HostHealth::Untouched)
+        };
+        self.ledger
+            .checks
+            .iter()
+            .any(|(name, check)| match check.state {
+                CheckState::Passed { .. } => false,
+                CheckState::Open => check.is_repair || has_begun(name),
+                CheckState::Waiting { .. } | CheckState::Failed { .. } => true,
+            })
+    }
+
+    /// Whether our own change has left the node unable to end a pod.
+    pub fn cannot_end_pods(&self) -> bool {
+        let mut reported = self
+            .report
+            .iter()
+            .flat_map(|report| report.resources.values())
+            .filter_map(|it| it.health.as_ref());
+        self.may_be_hurt()
+            && (!self.node.is_ready() || reported.any(|health| health.cannot_end_pods))
+    }
+
     /// Whether a person has told us to give this ticket up, whatever the state of the host.
     pub fn is_released(&self, ticket: u64) -> bool {
         self.node.released_ticket() == Some(ticket)
@@ -149,6 +188,11 @@ impl<'a> Observation<'a> {
     /// Gated, and never yet open to workloads.
     pub fn is_fresh(&self) -> bool {
         self.gated && self.ledger.released.is_none()
+    }
+
+    /// It has been opened to workloads.
+    pub fn has_served(&self) -> bool {
+        !self.is_fresh() && !self.node.is_handed_off()
     }
 
     pub fn is_terminating(&self) -> bool {

@@ -69,16 +69,28 @@ pub fn find(
         return Some(Reason::RebootLimit { reboots });
     }
     // A taint keeps work from starting, and does not stop it half-way.
-    let was_let_start = goals
-        .granted
-        .is_some_and(|it| !it.hold && Some(&it.goal) == goals.due.as_ref());
+    let was_let_start = goals.was_let_start();
     let is_under_way =
         seen.cycle().is_some() || (was_let_start && earlier.behind.is_none() && !is_asking);
     if !is_under_way && let Some(taint) = untolerated(seen, resource) {
         return Some(Reason::TaintNotTolerable(taint.clone()));
     }
+    // A node that has served waits in the queue. This one would pass that by.
+    let is_stopped = seen
+        .rollout(resource)
+        .is_some_and(|it| it.score.stopped.is_some() && it.revision == *due);
+    if is_stopped
+        && !seen.has_served()
+        && !was_let_start
+        && !resource.deleting
+        && !seen.may_be_hurt()
+    {
+        return Some(Reason::RolloutStopped);
+    }
     // A half-changed host keeps its slot, which the nodes before the barrier may need: it must be let finish.
-    if reported.is_some_and(|it| it.unsettled) {
+    if reported.is_some_and(|it| it.unsettled)
+        || (seen.ledger.checks.contains_key(&resource.name) && seen.may_be_hurt())
+    {
         return None;
     }
     earlier.barrier.map(|name| Reason::Barrier {
@@ -118,5 +130,7 @@ fn is_always_tolerated(seen: &Observation, taint: &Taint) -> bool {
     taint.effect == Effect::PreferNoSchedule
         || taint.key == keys::UNSCHEDULABLE
         || is_ours
+        // Kubernetes marks a node that is not well, and a fix must get through to it.
+        || (taint.key.starts_with("node.kubernetes.io/") && seen.may_be_hurt())
         || (seen.gated && is_of_startup())
 }

@@ -63,7 +63,9 @@ pub fn sort<'a>(seen: &Observation<'a>, resource: Option<&Resource>) -> Option<P
         }
     };
     let mut pods = Pods::default();
-    for pod in all {
+    // Such a pod has been evicted already, and only the fix can end it.
+    let is_stuck = |pod: &PodView| pod.terminating && seen.cannot_end_pods();
+    for pod in all.iter().filter(|pod| !is_stuck(pod)) {
         let is_ours = matches!(pod.kind, Kind::OurAgent | Kind::OurController);
         if !is_ours && pod.is_protected(&selectors, seen.now) {
             pods.protected.push(pod);
@@ -95,7 +97,7 @@ fn must_leave(seen: &Observation, pod: &PodView, resource: Option<&Resource>) ->
 
 /// Whether the node is fresh or handed off, and runs no pod that a drain would touch.
 pub fn has_nothing_to_interrupt(seen: &Observation, resource: &Resource) -> (bool, Effects) {
-    if !seen.is_fresh() && !seen.node.is_handed_off() {
+    if seen.has_served() || seen.ledger.checks.contains_key(&resource.name) {
         return (false, Effects::default());
     }
     if let Some(cycle) = seen.cycle() {

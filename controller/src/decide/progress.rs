@@ -1,14 +1,15 @@
 //! One resource on one node: whether it is finished, what holds it back, and what its agent is told to do.
 
 use nodewright_api::{
-    protocol::{Activity, Assignment, Inherited, Purpose, ResourceReport},
+    protocol::{Activity, Assignment, FailureReason, Inherited, Purpose, ResourceReport},
     reason::Reason,
-    spec::Sequencing,
+    spec::{Isolation, Sequencing},
 };
 
 use super::{
     effects::Effects,
     goal::{self, Goals},
+    health::{self, Health, Vitals},
     inherit::{self, Stages},
     observation::Observation,
     obstacle::{self, Earlier},
@@ -29,6 +30,9 @@ pub struct Progress<'a> {
     /// The first earlier resource that is not done.
     pub behind: Option<&'a str>,
     pub inherited: Stages,
+    /// All of its work needs a slot, and not only a disruption.
+    pub needs_slot: bool,
+    pub health: Health,
     pub soak: Soak,
     /// For the next grant.
     pub assignment: Option<Assignment>,
@@ -61,12 +65,22 @@ impl<'a> Progress<'a> {
 
     /// Later resources need not wait for it.
     pub fn is_done(&self) -> bool {
-        self.resource.is_skipped() || (self.goals.finished && self.soak.reason().is_none())
+        self.resource.is_skipped()
+            || (self.goals.finished && self.health.is_clear() && self.soak.reason().is_none())
     }
 
-    /// All of its work needs a slot, and not only a disruption.
-    pub fn needs_slot(&self) -> bool {
-        self.resource.is_paced() && !self.goals.exempt
+    /// In waves: the change has begun and cannot go on. It may have filled the disk itself, so it must not spread.
+    pub fn is_broken_off(&self) -> bool {
+        let is_full = self
+            .current()
+            .and_then(|it| it.failure())
+            .is_some_and(|(.., failure)| failure.reason == FailureReason::DiskFull);
+        self.resource.goes_in_waves() && self.health.vitals == Vitals::Sound && is_full
+    }
+
+    /// The due goal has failed its health check, so nothing more of it runs.
+    pub fn is_unhealthy(&self) -> bool {
+        self.health.failure().is_some() && !self.health.is_outdated
     }
 
     pub fn purpose(&self) -> Option<Purpose> {
@@ -84,7 +98,7 @@ impl<'a> Progress<'a> {
             .assignment
             .as_ref()
             .is_some_and(|it| Some(&it.goal.revision) == self.goals.revision());
-        let soaks = self.resource.spec.soak.is_some() && self.needs_slot();
+        let soaks = self.resource.spec.soak.is_some() && self.needs_slot;
         !self.is_done() && (!is_assigned || soaks || self.soak.reason().is_some())
     }
 }
@@ -94,6 +108,28 @@ pub fn for_purpose<'p, 'a>(all: &'p [Progress<'a>], purpose: &Purpose) -> Option
     let revision = purpose.revision()?;
     all.iter()
         .find(|progress| progress.goals.revision() == Some(revision))
+}
+
+/// Whether a node that is down stays so for a health check.
+pub fn keep_node_down(seen: &Observation, all: &[Progress]) -> bool {
+    let Some(cycle) = seen.cycle() else {
+        return false;
+    };
+    // If its pods come back soon, the node is spared a second drain for the next resource.
+    let goes_down_again = |progress: &Progress| {
+        let revision = progress
+            .goals
+            .revision()
+            .and_then(|it| progress.resource.revisions.get(it));
+        !progress.goals.finished
+            && progress.obstacle.is_none()
+            && revision.is_some_and(|it| it.interrupts)
+    };
+    let can_wait_down = cycle.isolation == Isolation::Cordon && all.iter().any(goes_down_again);
+    all.iter().any(|it| {
+        it.health.keeps_node_down()
+            || (can_wait_down && it.health.stay_down_until() > Some(seen.now))
+    })
 }
 
 /// For each resource that concerns the node, in the order in which they run.
@@ -143,6 +179,8 @@ fn of<'a>(
     });
     let mut progress = Progress {
         resource,
+        needs_slot: needs_slot(seen, resource, &goals),
+        health: Health::default(),
         goals,
         reported: seen.reported(resource),
         obstacle,
@@ -155,7 +193,11 @@ fn of<'a>(
     if resource.is_skipped() || (resource.deleting && progress.goals.needless) {
         return progress;
     }
-    progress.soak = soak::of(seen, resource, &progress.goals);
+    progress.health = health::of(seen, resource, &progress.goals);
+    progress
+        .effects
+        .add(std::mem::take(&mut progress.health.effects));
+    progress.soak = soak::of(seen, resource, &progress.goals, &progress.health);
     progress.assignment = assignment(seen, &progress, earlier);
     match &progress.soak {
         Soak::Running { until, .. } => progress.effects.wake_at(*until, seen.now),
@@ -178,6 +220,16 @@ fn of<'a>(
     progress
 }
 
+fn needs_slot(seen: &Observation, resource: &Resource, goals: &Goals) -> bool {
+    if resource.is_paced() {
+        return !goals.exempt;
+    }
+    // Work that began while the node was gated goes on, as does work that is only repeated after a boot.
+    let is_change = seen.ledger.checks.contains_key(&resource.name)
+        || (seen.has_served() && !goals.was_let_start());
+    is_change && !goals.finished
+}
+
 /// The due goal once the node may start on it. Until then it stays where it is, and starts nothing.
 fn assignment(seen: &Observation, progress: &Progress, earlier: Earlier) -> Option<Assignment> {
     let Progress {
@@ -187,7 +239,13 @@ fn assignment(seen: &Observation, progress: &Progress, earlier: Earlier) -> Opti
         .slot
         .zip(progress.purpose())
         .is_some_and(|(slot, purpose)| slot.satisfies(&purpose, false));
-    let may_start = progress.obstacle.is_none() && (is_admitted || !progress.needs_slot());
+    // The baseline is taken only once the agent has reported from this boot.
+    let is_checked = goals.finished
+        || (progress.health.check.is_some()
+            && !progress.health.is_outdated
+            && !progress.health.awaits_baseline);
+    let has_turn = (is_admitted && (is_checked || goals.was_let_start())) || !progress.needs_slot;
+    let may_start = has_turn && progress.obstacle.is_none() && !progress.is_unhealthy();
     let inherited: &[Inherited] = match &progress.inherited {
         Stages::Offered(stages) => stages,
         _ => &[],
@@ -218,6 +276,9 @@ fn assignment(seen: &Observation, progress: &Progress, earlier: Earlier) -> Opti
         inherited: inherited.to_vec(),
         drift: resource.spec.drift.filter(|_| !seen.node.is_ignored()),
         verify,
+        health: progress
+            .health
+            .request(resource, progress.soak.reason().is_some()),
     })
 }
 
@@ -246,6 +307,7 @@ mod tests {
         (told, progress.is_done())
     }
 
+    /// With no budget, a fresh node needs no slot.
     fn unpace(it: &mut Example) {
         it.set(json!({"interruptionBudget": {}}));
     }
@@ -261,11 +323,12 @@ mod tests {
         check(Example::serving, told, vec![
             ("no slot", |_| {}, (Told::Nothing, false)),
             ("a slot", |it| it.slots = Example::admitted().slots, (Told::Go, false)),
-            ("no budget", unpace, (Told::Go, false)),
+            ("no budget", unpace, (Told::Nothing, false)),
+            ("no budget, fresh, pods not listed", |it| { unpace(it); make_fresh(it); it.pods = None }, (Told::Go, false)),
             ("fresh", make_fresh, (Told::Go, false)),
             ("fresh, with a pod", |it| { make_fresh(it); it.add_pod(Default::default()) }, (Told::Nothing, false)),
             ("fresh, pods not listed", |it| { make_fresh(it); it.pods = None }, (Told::Nothing, false)),
-            ("tainted", |it| { unpace(it); it.taint("odd:NoSchedule") }, (Told::Nothing, false)),
+            ("tainted", |it| { make_fresh(it); it.taint("odd:NoSchedule") }, (Told::Nothing, false)),
             ("disabled", |it| it.resource().disabled = true, (Told::Nothing, true)),
             ("deleted before it began", |it| it.resource().deleting = true, (Told::Nothing, true)),
         ]);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use nodewright_api::{
     ledger::{Claim, Mark, Phase, RollbackCause, candidate_taint},
-    protocol::Activity,
+    protocol::{Activity, Blame, Purpose},
     reason::Reason,
     time::{self, Timestamp},
 };
@@ -12,6 +12,7 @@ use nodewright_api::{
 use super::{
     disruption::Disruption,
     effects::Effects,
+    health::{self, Health},
     inherit::InheritedCordon,
     marks::Marks,
     need::{Need, Next},
@@ -21,7 +22,7 @@ use super::{
     quarantine::Quarantines,
     safety,
 };
-use crate::request::{AdmissionFacts, Nomination, Outcome, SlotRequest};
+use crate::request::{AdmissionFacts, Nomination, Outcome, Rank, SlotRequest};
 
 /// A PodDisruptionBudget refuses for a while in any busy cluster. Only after this long does a batch go on without
 /// the node.
@@ -47,7 +48,8 @@ pub fn ask(
     let mut queue = Queue::default();
     if let Some(need) = next.need.as_ref().filter(|need| !need.exempt) {
         let pinned = inherited.is_held || safety::danger(seen).is_some();
-        queue = request(seen, need, pinned);
+        let rank = rank(seen, all, need);
+        queue = request(seen, need, pinned || rank == Rank::Hurt, rank);
         if disruption.cycle.is_none() && is_candidate(seen, need, next) {
             queue
                 .marks
@@ -88,13 +90,42 @@ pub fn ask(
             .closed
             .min(seen.grant.map_or(0, |grant| grant.closed)),
         down,
+        unproven: all.iter().find_map(unproven),
         outcome,
         faults: quarantines.requests.clone(),
     };
     queue
 }
 
-fn request(seen: &Observation, need: &Need, pinned: bool) -> Queue {
+fn unproven(progress: &Progress) -> Option<Purpose> {
+    let revision = &progress.health.check.as_ref()?.goal.revision;
+    // That of an earlier resource of the same name has no rollout to be counted in.
+    (progress.health.is_unproven() && revision.belongs_to(&progress.resource.uid))
+        .then(|| Purpose::Revision(revision.clone()))
+}
+
+fn rank(seen: &Observation, all: &[Progress], need: &Need) -> Rank {
+    let own = progress::for_purpose(all, &need.purpose).map(|progress| &progress.health);
+    // A change that is only half made is no fix for itself.
+    let is_fix = |health: &Health| {
+        health.is_hurt() && (health.is_outdated || health.failure().is_some() || health.is_repair())
+    };
+    if need.resource.is_some() && all.iter().any(|progress| is_fix(&progress.health)) {
+        Rank::Hurt
+    } else if own.is_some_and(|health| health.is_outdated) {
+        Rank::Retry
+    } else if !seen.node.is_ready() {
+        Rank::NotReady
+    } else if seen.node.cordoned && !seen.ledger.owns_cordon() {
+        Rank::Cordoned
+    } else if seen.settings.node_name.as_ref() == Some(&seen.node.name) {
+        Rank::RunsController
+    } else {
+        Rank::Sound
+    }
+}
+
+fn request(seen: &Observation, need: &Need, pinned: bool, rank: Rank) -> Queue {
     let mut queue = Queue::default();
     if !need.is_admitted(seen) {
         queue.reason = Some(Reason::Queued);
@@ -122,6 +153,7 @@ fn request(seen: &Observation, need: &Need, pinned: bool) -> Queue {
         near: need.near,
         busy,
         pinned,
+        rank,
     });
     queue
 }
@@ -148,24 +180,43 @@ fn stuck_at(seen: &Observation, disruption: &Disruption) -> Timestamp {
 
 /// `None` while it is still open.
 fn outcome(seen: &Observation, progress: &Progress, is_drain_stuck: bool) -> Option<Outcome> {
-    if progress.goals.finished && progress.soak.reason().is_none() {
-        return Some(Outcome::Succeeded);
+    let health = &progress.health;
+    if let Some(finding) = health.failure().filter(|_| !health.is_outdated) {
+        return Some(if health::is_silence(finding) {
+            Outcome::Silent
+        } else {
+            Outcome::Unhealthy
+        });
+    }
+    if progress.soak.has_failed() {
+        return Some(Outcome::Unhealthy);
+    }
+    if progress.goals.finished && progress.is_done() {
+        return Some(if health.proves_nothing() {
+            Outcome::Unproven
+        } else {
+            Outcome::Succeeded
+        });
     }
     let cause = seen.ledger.backoff.as_ref().map(|backoff| &backoff.cause);
-    let has_timed_out =
-        seen.slot.is_none() && matches!(cause, Some(RollbackCause::DrainTimedOut(_)));
-    let keeps_rebooting = matches!(progress.obstacle, Some(Reason::RebootLimit { .. }));
-    if progress.activity() == Some(Activity::Failed)
-        || progress.soak.has_failed()
-        || keeps_rebooting
-        || has_timed_out
-    {
-        return Some(Outcome::Failed);
+    if seen.slot.is_none() && matches!(cause, Some(RollbackCause::DrainTimedOut(_))) {
+        return Some(Outcome::NotStarted);
     }
-    if progress.activity() == Some(Activity::Stalled) || is_drain_stuck {
-        return Some(Outcome::Blocked);
+    // A step that has failed may have broken the host too, which weighs more.
+    if (health.is_unproven() || progress.is_broken_off()) && !is_drain_stuck {
+        return None;
     }
-    // A node that has died at its work must not pass for one that never began.
-    let is_at_work = !progress.goals.finished && seen.slot.is_some() && seen.cycle().is_none();
-    (is_at_work && seen.node.is_dead()).then_some(Outcome::Failed)
+    let blame = progress
+        .current()
+        .and_then(|it| it.failure())
+        .map(|(.., failure)| failure.reason.blame());
+    match progress.activity() {
+        _ if matches!(progress.obstacle, Some(Reason::RebootLimit { .. })) => {
+            Some(Outcome::StepFailed)
+        }
+        Some(Activity::Failed) if blame == Some(Blame::Package) => Some(Outcome::NotStarted),
+        Some(Activity::Failed) => Some(Outcome::StepFailed),
+        Some(Activity::Stalled) => Some(Outcome::Blocked),
+        _ => is_drain_stuck.then_some(Outcome::Blocked),
+    }
 }

@@ -1,4 +1,5 @@
-//! The roll call: a node is drained only for an agent that is still there. Its request may be hours old.
+//! The roll call: a node keeps a slot, and is drained, only for an agent that is still there. Its last report may be
+//! hours old.
 
 use super::observation::Observation;
 
@@ -11,13 +12,9 @@ pub fn is_answered(seen: &Observation) -> bool {
         .is_some_and(|report| Some(report.answered) == last_call(seen))
 }
 
-fn is_asking(seen: &Observation) -> bool {
-    seen.report.is_some_and(|report| report.is_asking())
-}
-
-/// Whether the agent has asked for a permit and then gone. One that has been called reports every 10 s.
+/// Whether the agent has been called and is not there. One that has been called reports every 10 s.
 pub fn is_absent(seen: &Observation) -> bool {
-    if !is_asking(seen) || last_call(seen).is_none() || seen.is_permit_out() {
+    if last_call(seen).is_none() || seen.is_permit_out() {
         return false;
     }
     // The call outlives the slot until it is answered, so that a dead agent does not take one slot after another.
@@ -30,7 +27,7 @@ pub fn next(seen: &Observation, is_due: bool, waits_for_pods: bool) -> Option<u6
         return None;
     }
     if seen.slot.is_none() {
-        return last_call(seen).filter(|_| is_asking(seen) && !is_answered(seen));
+        return last_call(seen).filter(|_| !is_answered(seen));
     }
     let new_call = seen
         .report

@@ -11,6 +11,9 @@ pub enum Danger {
     HalfChanged,
     #[strum(serialize = "a step or a reboot may be under way on it")]
     PermitOut,
+    /// This one is for `health` to say.
+    #[strum(serialize = "it has not passed its health check")]
+    Unhealthy,
 }
 
 pub fn danger(seen: &Observation) -> Option<Danger> {

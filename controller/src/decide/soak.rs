@@ -7,7 +7,7 @@ use nodewright_api::{
     time::{self, GoDuration, Timestamp},
 };
 
-use super::{goal::Goals, observation::Observation, safety};
+use super::{goal::Goals, health::Health, observation::Observation, safety};
 use crate::catalog::Resource;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -50,7 +50,7 @@ impl Soak {
     }
 }
 
-pub fn of(seen: &Observation, resource: &Resource, goals: &Goals) -> Soak {
+pub fn of(seen: &Observation, resource: &Resource, goals: &Goals, health: &Health) -> Soak {
     let Some(revision) = goals.revision() else {
         return Soak::None;
     };
@@ -74,7 +74,7 @@ pub fn of(seen: &Observation, resource: &Resource, goals: &Goals) -> Soak {
         .filter(|it| it.revision == *revision && it.ticket == slot.ticket);
     let Some(record) = stored.cloned() else {
         // A host that a later resource has half-changed cannot serve until that one has gone on.
-        if !goals.finished || safety::half_changed(seen).next().is_some() {
+        if !goals.finished || !health.is_clear() || safety::half_changed(seen).next().is_some() {
             return Soak::None;
         }
         if !seen.node.is_ready() || seen.cycle().is_some() {

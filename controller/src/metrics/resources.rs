@@ -1,9 +1,11 @@
 //! Each resource's status, health and rollout.
 
-use nodewright_api::{spec::Growth, status::State};
+use std::collections::BTreeMap;
+
+use nodewright_api::{protocol::CheckKind, reason::Reason, spec::Growth, status::State};
 
 use super::{Fleet, Gauges, NAME, Registry};
-use crate::{node_status::ConditionType, status::Overview};
+use crate::{catalog::Resource, node_status::ConditionType, status::Overview};
 
 const HEALTH: [(ConditionType, &str, &str); 4] = [
     (
@@ -41,7 +43,7 @@ const ROLLOUT: [(&str, &str); 8] = [
     ("rollout_consecutive_failures", "Failed batches in a row"),
     (
         "rollout_should_stop",
-        "1 if failed batches have stopped the compartment",
+        "1 if failed nodes or batches have stopped the compartment",
     ),
 ];
 
@@ -54,6 +56,12 @@ pub fn measure(registry: &mut Registry, fleet: &Fleet) {
     let by_status = Gauges::new(registry, "node_status_count", "Selected nodes, by status");
     let targets = Gauges::new(registry, "node_target_count", "Selected nodes");
     let health = HEALTH.map(|(flag, name, help)| (flag, Gauges::new(registry, name, help)));
+    let checks = Gauges::new(
+        registry,
+        "health_check_nodes",
+        "Nodes that wait for a health check, or have failed it",
+    );
+    let held = Gauges::new(registry, "rollout_held", "1 while holdWhile admits no node");
     let rollout = ROLLOUT.map(|(name, help)| Gauges::new(registry, name, help));
 
     for resource in &fleet.catalog.resources {
@@ -65,6 +73,12 @@ pub fn measure(registry: &mut Registry, fleet: &Fleet) {
             by_status.set(&[name, ("status", state.as_str())], index.count(state));
         }
         targets.set(&[name], index.total());
+        let stored = fleet.slots.rollouts.get(&resource.uid);
+        let is_stopped = stored.is_some_and(|it| it.score.stopped.is_some());
+        held.set(&[name], stored.is_some_and(|it| it.held.is_some()));
+        for ((check, state), count) in health_checks(fleet, resource) {
+            checks.set(&[name, ("check", check.as_str()), ("state", state)], count);
+        }
         for (flag, gauges) in &health {
             gauges.set(&[name], index.count_with(*flag));
         }
@@ -94,7 +108,7 @@ pub fn measure(registry: &mut Registry, fleet: &Fleet) {
                 it.progress_percent,
                 batch.current_batch,
                 batch.consecutive_failures,
-                batch.should_stop.into(),
+                (batch.should_stop || is_stopped).into(),
             ];
             rollout
                 .iter()
@@ -102,4 +116,25 @@ pub fn measure(registry: &mut Registry, fleet: &Fleet) {
                 .for_each(|(gauges, value)| gauges.set(&labels, value));
         }
     }
+}
+
+/// Always with a series for failures of the kubelet's check, so that a query has data on a sound fleet too.
+fn health_checks(fleet: &Fleet, resource: &Resource) -> BTreeMap<(CheckKind, &'static str), usize> {
+    let mut counts = BTreeMap::from([((CheckKind::Kubelet, "failed"), 0)]);
+    let states = fleet.index.resource(&resource.uid).states.iter();
+    let nodes = states
+        .filter(|(state, _)| **state != State::Complete)
+        .flat_map(|(_, nodes)| nodes.values());
+    for status in nodes.filter_map(|node| fleet.index.status(node, &resource.uid)) {
+        let key = match &status.reason {
+            Reason::HealthCheck { finding, .. } => (finding.check, "waiting"),
+            Reason::HealthCheckFailed { finding, .. } => (finding.check, "failed"),
+            Reason::SoakFailed { .. } => (CheckKind::Soak, "failed"),
+            Reason::Rebooting => (CheckKind::Boot, "waiting"),
+            Reason::NodeDown => (CheckKind::Boot, "failed"),
+            _ => continue,
+        };
+        *counts.entry(key).or_default() += 1;
+    }
+    counts
 }

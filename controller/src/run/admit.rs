@@ -12,10 +12,11 @@ use nodewright_api::{
     id::NodeUid,
     node::ViewedNode,
     protocol::{Rollout, Slots, Unreadable},
+    status::Score,
 };
 
 use super::{Context, Retry, notified};
-use crate::admission::{Affected, admit};
+use crate::admission::{Affected, Signals, admit};
 
 /// A pass reads the whole queue, so a long one is served in fewer, larger passes.
 const PAUSE_PER_QUEUED_NODE: Duration = Duration::from_micros(20);
@@ -51,7 +52,23 @@ impl Context {
             let Some(catalog) = cache.settled_catalog() else {
                 return Ok(());
             };
-            let mut admission = admit(&cache.slots, &catalog, &cache.index, &gone);
+            if cache
+                .to_query()
+                .iter()
+                .any(|it| !cache.answers.contains_key(&it.uid))
+            {
+                self.queries_due.notify_one();
+            }
+            let statuses = cache
+                .objects
+                .values()
+                .filter_map(|it| Some((it.metadata.uid.clone()?.into(), it.status.as_ref()?)));
+            let signals = Signals {
+                gone,
+                answers: cache.answers.clone(),
+                statuses: statuses.collect(),
+            };
+            let mut admission = admit(&cache.slots, &catalog, &cache.index, &signals);
             // Places are stored along with other news, and before a deleted Node takes its own with it.
             let differs = admission.slots != *cache.slots
                 || cache
@@ -134,6 +151,10 @@ fn is_harmless(old: &Slots, new: &Slots) -> bool {
     let same = |old: &Rollout, new: &Rollout| {
         *new == Rollout {
             next_order: new.next_order,
+            score: Score {
+                stopped: old.score.stopped.clone(),
+                ..new.score.clone()
+            },
             ..old.clone()
         }
     };

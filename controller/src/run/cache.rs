@@ -9,7 +9,7 @@ use k8s_openapi::api::{apps::v1::ControllerRevision, coordination::v1::Lease};
 use kube::ResourceExt;
 use nodewright_api::{
     crd::{DeploymentPolicy, Group, NodeWright},
-    id::{NodeUid, RevisionId},
+    id::{NodeUid, ResourceUid, RevisionId},
     node::NodeView,
     protocol::{self, GRANT_PREFIX, Grant, Report, SLOT_LEASE, Slots, Unreadable, ValueKind},
     time::Timestamp,
@@ -47,6 +47,8 @@ pub struct Cache {
     pub durations: Durations,
     /// `None` until admission has first run.
     pub nominations: Option<BTreeMap<NodeUid, Nomination>>,
+    /// Why `holdWhile` holds each resource that has nodes waiting, if it does.
+    pub answers: BTreeMap<ResourceUid, Option<String>>,
     /// The next place in each rollout.
     pub orders: BTreeMap<RevisionId, u64>,
     /// Since admission last ran.

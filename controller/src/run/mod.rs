@@ -3,6 +3,7 @@
 mod admit;
 mod cache;
 mod events;
+mod holds;
 mod labels;
 mod leases;
 mod node;
@@ -167,6 +168,7 @@ struct Context {
     resources_changed: Notify,
     admission_due: Notify,
     status_due: Notify,
+    queries_due: Notify,
     term: CancellationToken,
     watchdog: Watchdog,
 }
@@ -194,6 +196,7 @@ impl Context {
             resources_changed: Notify::new(),
             admission_due: Notify::new(),
             status_due: Notify::new(),
+            queries_due: Notify::new(),
             term: CancellationToken::new(),
         })
     }
@@ -206,6 +209,7 @@ impl Context {
         tokio::try_join!(
             self.keep_catalog(),
             self.keep_admitting(),
+            self.keep_asking_prometheus(),
             self.keep_publishing()
         )
         .map(drop)

@@ -29,6 +29,10 @@ const GATHER: Duration = Duration::from_millis(50);
 const PAUSE_PER_NODE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
+/// Revisions kept for `undo`, beside older ones that are still in use.
+const HISTORY: usize = 10;
+
+#[allow(clippy::large_enum_variant, reason = "it is passed on, never stored")]
 enum Chore {
     Status(Group, Arc<NodeWright>, Status),
     Finalize(Group, Arc<NodeWright>),
@@ -127,6 +131,8 @@ impl Cache {
                     continue;
                 }
                 None => status::of_shadowed(object, now),
+                // A new slot Lease is made from what the status says of the rollout, so that must not be lost first.
+                Some(it) if it.target.is_some() && rollout.is_none() => continue,
                 // Whoever sees Ready may edit at once, so the revision must be on record as good before that.
                 Some(it)
                     if through
@@ -152,10 +158,13 @@ impl Cache {
             .resources
             .iter()
             .filter(|resource| resource.target.is_some());
-        let old = resources.flat_map(|it| {
-            it.revisions
-                .iter()
-                .filter(|(id, _)| it.target.as_ref() != Some(id))
+        let old = resources.flat_map(|resource| {
+            let mut revisions: Vec<_> = resource.revisions.iter().collect();
+            revisions.sort_by_key(|(_, summary)| std::cmp::Reverse(summary.generation));
+            revisions
+                .into_iter()
+                .skip(HISTORY)
+                .filter(|(id, _)| resource.target.as_ref() != Some(id))
         });
         let mut old: BTreeSet<&RevisionId> = old
             .filter(|(id, summary)| {
@@ -169,7 +178,7 @@ impl Cache {
             .slots
             .rollouts
             .values()
-            .filter_map(|rollout| rollout.last_good.as_ref());
+            .flat_map(|rollout| rollout.last_good.iter().chain(&rollout.last_passed));
         let granted = self
             .grants
             .values()

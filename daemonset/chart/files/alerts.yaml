@@ -29,7 +29,7 @@ groups:
         for: 1m
         labels: {severity: warning}
         annotations:
-          summary: Failed batches have stopped compartment {{ $labels.compartment_name }} of {{ $labels.nodewright_name }}.
+          summary: Failed nodes have stopped compartment {{ $labels.compartment_name }} of {{ $labels.nodewright_name }}.
           description: Run `kubectl nodewright status {{ $labels.nodewright_name }}`.
       - alert: NodeWrightGatedTooLong
         expr: max(nodewright_gated_oldest_seconds) > 30 * 60

@@ -165,9 +165,45 @@ spec:
                 - fieldPath: .interval
                   message: must be at least 1s
                   rule: duration(self.interval) >= duration('1s')
+              healthCheck:
+                default: {}
+                description: >-
+                  After a change, a serving node keeps its slot until all that worked before
+                  works again.
+                properties:
+                  ignore:
+                    description: |-
+                      What the change is meant to take away: units, extended resources, and DaemonSets or static pods as
+                      `namespace/name`. `*` matches anything.
+                    items:
+                      maxLength: 320
+                      type: string
+                    maxItems: 64
+                    type: array
+                  timeout:
+                    description: "How long pods and devices have to come back, and a host to reboot. Default: 20m."
+                    maxLength: 32
+                    pattern: ^(0|([0-9]{1,9}(\.[0-9]{1,9})?(ns|us|µs|ms|s|m|h))+)$
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .timeout
+                  message: must be at least 1s
+                  rule: "!has(self.timeout) || duration(self.timeout) >= duration('1s')"
+              holdWhile:
+                default: []
+                description: >-
+                  PromQL queries. While any gives a sample or an error, no further node is
+                  admitted.
+                items:
+                  maxLength: 4096
+                  minLength: 1
+                  type: string
+                maxItems: 16
+                type: array
               interruptionBudget:
                 default: {}
-                description: "How many nodes may work at once. Default: 10% for disruptive work, and no limit for other work."
+                description: "How many nodes may work at once. Default: one, then waves that grow to 10% with an interrupt, or else 25%."
                 properties:
                   count:
                     description: A number of nodes. Zero admits none.
@@ -758,6 +794,12 @@ spec:
                 maxLength: 32
                 pattern: ^(0|([0-9]{1,9}(\.[0-9]{1,9})?(ns|us|µs|ms|s|m|h))+)$
                 type: string
+              validateAfterInterrupt:
+                default: false
+                description: >-
+                  Hand the node off after each disruption. It keeps its slot until someone else
+                  uncordons it.
+                type: boolean
               windows:
                 default: []
                 description: "Disruptions start only inside one of these. Default: always."
@@ -999,6 +1041,45 @@ spec:
                 default: ""
                 description: Each package, as `name:version`.
                 type: string
+              rollout:
+                description: >-
+                  How the present revision has fared on serving nodes. A new installation goes on
+                  from this.
+                properties:
+                  failedChecks:
+                    default: 0
+                    description: Nodes that have failed their health check or soak.
+                    minimum: 0
+                    type: integer
+                  failedSteps:
+                    default: 0
+                    description: Nodes on which a step has failed for good.
+                    minimum: 0
+                    type: integer
+                  passed:
+                    default: 0
+                    description: Nodes that have passed their health check.
+                    minimum: 0
+                    type: integer
+                  removing:
+                    description: It is the uninstall that is being rolled out.
+                    type: boolean
+                  reset:
+                    description: The last request to resume or reset it.
+                    type: string
+                  revision:
+                    default: ""
+                    description: The name of its ControllerRevision.
+                    type: string
+                  stopped:
+                    description: Why no further node starts.
+                    type: string
+                  vanished:
+                    default: 0
+                    description: Nodes that fell silent under the change, and were then deleted.
+                    minimum: 0
+                    type: integer
+                type: object
               status:
                 default: unknown
                 description: >-
@@ -1546,9 +1627,45 @@ spec:
                 - fieldPath: .interval
                   message: must be at least 1s
                   rule: duration(self.interval) >= duration('1s')
+              healthCheck:
+                default: {}
+                description: >-
+                  After a change, a serving node keeps its slot until all that worked before
+                  works again.
+                properties:
+                  ignore:
+                    description: |-
+                      What the change is meant to take away: units, extended resources, and DaemonSets or static pods as
+                      `namespace/name`. `*` matches anything.
+                    items:
+                      maxLength: 320
+                      type: string
+                    maxItems: 64
+                    type: array
+                  timeout:
+                    description: "How long pods and devices have to come back, and a host to reboot. Default: 20m."
+                    maxLength: 32
+                    pattern: ^(0|([0-9]{1,9}(\.[0-9]{1,9})?(ns|us|µs|ms|s|m|h))+)$
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .timeout
+                  message: must be at least 1s
+                  rule: "!has(self.timeout) || duration(self.timeout) >= duration('1s')"
+              holdWhile:
+                default: []
+                description: >-
+                  PromQL queries. While any gives a sample or an error, no further node is
+                  admitted.
+                items:
+                  maxLength: 4096
+                  minLength: 1
+                  type: string
+                maxItems: 16
+                type: array
               interruptionBudget:
                 default: {}
-                description: "How many nodes may work at once. Default: 10% for disruptive work, and no limit for other work."
+                description: "How many nodes may work at once. Default: one, then waves that grow to 10% with an interrupt, or else 25%."
                 properties:
                   count:
                     description: A number of nodes. Zero admits none.
@@ -2139,6 +2256,12 @@ spec:
                 maxLength: 32
                 pattern: ^(0|([0-9]{1,9}(\.[0-9]{1,9})?(ns|us|µs|ms|s|m|h))+)$
                 type: string
+              validateAfterInterrupt:
+                default: false
+                description: >-
+                  Hand the node off after each disruption. It keeps its slot until someone else
+                  uncordons it.
+                type: boolean
               windows:
                 default: []
                 description: "Disruptions start only inside one of these. Default: always."
@@ -2380,6 +2503,45 @@ spec:
                 default: ""
                 description: Each package, as `name:version`.
                 type: string
+              rollout:
+                description: >-
+                  How the present revision has fared on serving nodes. A new installation goes on
+                  from this.
+                properties:
+                  failedChecks:
+                    default: 0
+                    description: Nodes that have failed their health check or soak.
+                    minimum: 0
+                    type: integer
+                  failedSteps:
+                    default: 0
+                    description: Nodes on which a step has failed for good.
+                    minimum: 0
+                    type: integer
+                  passed:
+                    default: 0
+                    description: Nodes that have passed their health check.
+                    minimum: 0
+                    type: integer
+                  removing:
+                    description: It is the uninstall that is being rolled out.
+                    type: boolean
+                  reset:
+                    description: The last request to resume or reset it.
+                    type: string
+                  revision:
+                    default: ""
+                    description: The name of its ControllerRevision.
+                    type: string
+                  stopped:
+                    description: Why no further node starts.
+                    type: string
+                  vanished:
+                    default: 0
+                    description: Nodes that fell silent under the change, and were then deleted.
+                    minimum: 0
+                    type: integer
+                type: object
               status:
                 default: unknown
                 description: >-

@@ -72,6 +72,8 @@ spec:
       containers:
         - {{ include "nodewright.container" (list . "controller") | indent 10 | trim }}
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: PROMETHEUS_URL, value: {{ quote .Values.prometheusUrl }}}
             - {name: RUNTIME_REQUIRED_TAINT, value: {{ quote .Values.runtimeRequiredTaint }}}
             - {name: CORDON_POST_RUNTIME, value: {{ quote .Values.cordonPostRuntime }}}
             - {name: REAPPLY_ON_REBOOT, value: {{ quote .Values.reapplyOnReboot }}}

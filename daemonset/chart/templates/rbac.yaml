@@ -22,6 +22,8 @@ kind: ClusterRole
 metadata: {name: nodewright-agent}
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
+  # The health check reads the kubelet's heartbeat in kube-node-lease.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -2,6 +2,7 @@
 
 mod agent;
 mod baselines;
+mod change;
 mod fetch;
 mod fleet;
 mod health;
@@ -42,6 +43,12 @@ pub enum Case {
     Join,
     /// An agent with nothing to do
     Idle,
+    /// A change with no interrupt on one serving node, health check included
+    Change,
+    /// From a dead kubelet to the rollout's stop, on a cluster with Kubernetes' own grace period
+    Stop,
+    /// A change to a serving fleet, in default waves
+    Waves,
     /// One package on a whole fleet, and that fleet at rest
     Fleet,
     /// A reboot of a fleet with 20 resources, a tenth at a time
@@ -165,8 +172,14 @@ pub fn run(lab: &Lab, only: &[Case], sizes: &[usize]) -> Result<()> {
     if wanted(&Case::Idle) {
         agent::idle(lab, host)?;
     }
+    if wanted(&Case::Change) {
+        change::on_one_node(lab, host);
+    }
     // These come last, since they replace the cluster.
-    [Case::Fleet, Case::Rolling, Case::Mixed]
+    if wanted(&Case::Stop) {
+        change::until_stopped()?;
+    }
+    [Case::Waves, Case::Fleet, Case::Rolling, Case::Mixed]
         .into_iter()
         .filter(wanted)
         .try_for_each(|case| fleet::run(case, sizes))

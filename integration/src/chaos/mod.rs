@@ -4,6 +4,7 @@
 
 mod evidence;
 mod faults;
+pub mod harm;
 mod judge;
 mod sabotage;
 mod scene;
@@ -67,11 +68,13 @@ pub fn run_sabotaged(lab: &Lab) -> Result<()> {
     let mut evidence = Chaos::new(lab).end();
     sabotage::break_every_promise(lab, &mut evidence);
     evidence.conclude(lab, recorder);
-    let violations = judge::judge(&evidence);
+    let mut violations = judge::judge(&evidence);
+    violations.extend(harm::sabotaged(lab));
     violations
         .iter()
         .for_each(|violation| println!("{violation}"));
     let silent: Vec<&str> = judge::promises()
+        .chain(harm::PROMISES)
         .filter(|name| !violations.iter().any(|it| it.starts_with(name)))
         .collect();
     ensure!(

@@ -14,7 +14,12 @@ const POLICY_BINDING: &str =
 const UNAPPLIED: u32 = 99;
 
 pub fn break_every_promise(lab: &Lab, evidence: &mut Evidence) {
-    lab.wait_status(KERNEL, "complete");
+    let is_complete = || (lab.resource(KERNEL)["status"]["status"] == "complete").then_some(());
+    lab.wait_up_to(
+        std::time::Duration::from_secs(180),
+        "every host has rebooted",
+        is_complete,
+    );
     lab.wait("jobs run", || {
         HOSTS.iter().any(|host| lab.is_running("job", host))
     });

@@ -285,13 +285,14 @@ fn controller_manager() -> Command {
     let mut command = component("kube-controller-manager");
     command
         .arg("--use-service-account-credentials")
-        .args(match super::has_heartbeats() {
-            true => &[
+        .args(match super::grace() {
+            super::Grace::Default => &[],
+            super::Grace::Short => &[
                 "--node-monitor-grace-period=15s",
                 "--node-monitor-period=2s",
             ][..],
             // The TTL controller would rewrite every Node each time that the cluster passes a size.
-            false => &[
+            super::Grace::Endless => &[
                 "--node-monitor-grace-period=24h",
                 "--node-monitor-period=1m",
                 "--controllers=*,-ttl-controller",

@@ -17,19 +17,36 @@ use crate::tools;
 
 pub(crate) const START_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(180);
 
-pub(crate) fn has_heartbeats() -> bool {
-    !state("no-heartbeats").exists()
+/// How long a silent node stays Ready.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Grace {
+    /// For quick tests.
+    Short,
+    /// As long as Kubernetes has it by default.
+    Default,
+    /// On a small machine, thousands of heartbeats would leave no time for anything else.
+    Endless,
 }
 
-pub(crate) fn create(heartbeats: bool) -> Result<()> {
+pub(crate) fn grace() -> Grace {
+    let stored = fs::read_to_string(state("grace")).unwrap_or_default();
+    [Grace::Default, Grace::Endless]
+        .into_iter()
+        .find(|it| format!("{it:?}") == stored)
+        .unwrap_or(Grace::Short)
+}
+
+pub(crate) fn has_heartbeats() -> bool {
+    grace() != Grace::Endless
+}
+
+pub(crate) fn create(grace: Grace) -> Result<()> {
     tools::fetch()?;
     eprintln!("lab: starting the cluster");
     // A machine that went down with the lab running has left its files behind.
     down()?;
     fs::create_dir_all(state("log"))?;
-    if !heartbeats {
-        fs::write(state("no-heartbeats"), "")?;
-    }
+    fs::write(state("grace"), format!("{grace:?}"))?;
     pki::create()?;
     cgroups::create()?;
     hub::start()

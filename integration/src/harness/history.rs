@@ -51,10 +51,10 @@ impl Lab {
         let watched = api.clone();
         // A plain watch: kube's `watcher` lists again after a gap, which would hide the versions in it.
         let watch = self.runtime.spawn(async move {
+            // The client takes a long silence for a dead connection.
+            let short = WatchParams::default().timeout(20);
             loop {
-                let mut events = Box::pin(must(
-                    watched.watch(&WatchParams::default(), &position).await,
-                ));
+                let mut events = Box::pin(must(watched.watch(&short, &position).await));
                 while let Some(event) = must(events.try_next().await) {
                     match event {
                         WatchEvent::Added(object) | WatchEvent::Modified(object) => {
@@ -66,7 +66,8 @@ impl Lab {
                             });
                         }
                         WatchEvent::Error(status) => panic!("the recording has a gap: {status:?}"),
-                        WatchEvent::Deleted(_) | WatchEvent::Bookmark(_) => {}
+                        WatchEvent::Bookmark(mark) => position = mark.metadata.resource_version,
+                        WatchEvent::Deleted(_) => {}
                     }
                 }
             }

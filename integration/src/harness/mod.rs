@@ -12,6 +12,7 @@
 mod audit;
 pub mod chart;
 mod fleet;
+mod harm;
 mod history;
 mod hosts;
 mod images;
@@ -38,6 +39,7 @@ use tokio_util::task::AbortOnDropHandle;
 pub use self::audit::{AuditLog, Call};
 pub use self::chart::{AGENTS, CONTROLLER, NAMESPACE};
 pub use self::fleet::{Act, Fleet, POOL, Step, gpu_node};
+pub use self::harm::{Harm, TRIED};
 pub use self::history::{History, Version};
 pub use self::images::package_layer;
 pub use self::nodes::{GATE, NodeFacts};

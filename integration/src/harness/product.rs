@@ -97,10 +97,14 @@ impl Lab {
         })
     }
 
+    pub fn ask_for_controllers(&self, replicas: usize) {
+        self.patch(CONTROLLER, json!({"spec": {"replicas": replicas}}));
+    }
+
     /// Sets the number of controllers, and waits until exactly that many are there and ready.
     #[track_caller]
     pub fn scale_controller(&self, replicas: usize) {
-        self.patch(CONTROLLER, json!({"spec": {"replicas": replicas}}));
+        self.ask_for_controllers(replicas);
         self.wait(&format!("there are {replicas} controllers"), || {
             let pods = self.controller_pods();
             pods.len() == replicas && pods.iter().all(is_serving)

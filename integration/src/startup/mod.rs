@@ -4,7 +4,7 @@ mod base_images;
 
 use anyhow::{Context, Result};
 
-use crate::cluster::{START_TIMEOUT, create, has_heartbeats, host::Host, hub};
+use crate::cluster::{Grace, START_TIMEOUT, create, grace, host::Host, hub};
 use crate::harness::{Lab, NodeFacts};
 use crate::layout::state;
 use crate::process::poll;
@@ -13,16 +13,15 @@ pub const DEFAULT_HOSTS: u8 = 3;
 
 /// Starts whatever is not running, with at least `hosts` hosts, and moves this thread to the lab's network.
 pub fn up(hosts: u8) -> Result<Lab> {
-    if hub::pid().is_none() || !has_heartbeats() {
-        create(true)?;
+    if hub::pid().is_none() || grace() != Grace::Short {
+        create(Grace::Short)?;
     }
     connect(hosts)
 }
 
-/// A new cluster in which a silent node stays Ready: on a small machine, thousands of heartbeats would leave no time
-/// for anything else. The next [`up`] replaces it.
-pub fn up_for_fleet() -> Result<Lab> {
-    create(false)?;
+/// A new cluster, which the next [`up`] replaces.
+pub fn up_with(grace: Grace) -> Result<Lab> {
+    create(grace)?;
     connect(DEFAULT_HOSTS)
 }
 

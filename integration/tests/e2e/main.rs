@@ -12,6 +12,7 @@ mod disruption;
 mod events;
 mod gate;
 mod hand_off;
+mod harm;
 mod health;
 mod installation;
 mod joining;

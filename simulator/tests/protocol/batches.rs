@@ -39,7 +39,7 @@ fn each_strategy_sizes_its_batches_and_the_budget_caps_them() {
 #[test]
 fn failures_within_the_batch_threshold_or_past_the_safety_limit_stop_nothing() {
     for (rules, failing) in [
-        (json!({"initialBatch": 4, "batchThreshold": 75}), 0),
+        (json!({"initialBatch": 4, "batchThreshold": 75}), 1),
         (json!({"initialBatch": 1, "safetyLimit": 50}), 3),
     ] {
         let mut fleet = Fleet::new(6);

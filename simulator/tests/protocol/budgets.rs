@@ -6,15 +6,15 @@ use serde_json::json;
 use crate::setup::*;
 
 #[test]
-fn by_default_a_tenth_of_the_nodes_reboot_at_once_and_other_work_has_no_limit() {
+fn by_default_waves_grow_from_one_node_to_a_tenth_with_a_reboot_and_a_quarter_without() {
     let mut fleet = Fleet::new(20);
     assert_eq!(
         fleet.batches(&["apply"], |fleet| fleet.apply("base", plain("1"))),
-        [20]
+        [1, 2, 4, 5, 5, 3]
     );
     assert_eq!(
         fleet.batches(&["interrupt"], |fleet| fleet.apply("base", rebooting("2"))),
-        [2; 10]
+        [1, 2, 2, 2, 2, 2, 2, 2, 2, 2, 1]
     );
     assert!(fleet.is_complete("base"));
     assert_eq!((fleet.most_down(), fleet.reboots()), (2, vec![1; 20]));
@@ -100,6 +100,9 @@ fn a_node_that_does_not_come_back_keeps_its_slot_for_as_long_as_that_takes() {
     fleet.change(0, |machine, manifests, now| {
         machine.power_on(&manifests.revisions, now)
     });
+    fleet.settle();
+    assert!(fleet.nodes_with("base", "Complete") == [0] && fleet.is_stopped("base"));
+    fleet.edit(|manifests| manifests.catalog.resources[0].reset = Some("resume".into()));
     fleet.settle();
     assert!(fleet.is_complete("base"));
     assert_eq!((fleet.most_down(), fleet.reboots()), (1, vec![1; 3]));

@@ -7,6 +7,7 @@ mod drains;
 mod fleet;
 mod formats;
 mod garbled;
+mod harm;
 mod model;
 mod order;
 mod quarantine;

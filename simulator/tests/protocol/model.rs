@@ -3,17 +3,22 @@
 use std::time::Duration;
 
 use nodewright_agent::plan::Task;
-use nodewright_api::{protocol::Slots, time::GoDuration};
+use nodewright_api::{
+    protocol::{Assignment, CheckKind, Goal, Grant, Slots},
+    time::{self, GoDuration, Timestamp},
+};
 use nodewright_controller::request::Nomination;
 use nodewright_simulator::{Cluster, Machine, Manifests, Pod, Write};
 use stateright::{Checker, HasDiscoveries, Model, Property};
 
-use crate::setup::{apply, cluster, pod, rebooting};
+use crate::setup::{MINUTE, apply, budget, cluster, plain, pod, rebooting};
 
 const BUDGET: &str = "at most one node is down";
 const DRAINED: &str = "nothing disruptive starts over a pod";
 const THEIRS: &str = "an admin's cordon stays";
 const ONCE: &str = "a node reboots once";
+const CANARY: &str = "a change that harms every host reaches one";
+const STOPPED: &str = "no node starts once the rollout has stopped";
 const CLEAN: &str = "when nothing is left to do, all is done and given back";
 
 /// The faults all strike the first node, and the second competes for its slot.
@@ -25,6 +30,8 @@ enum Trouble {
     StaleLeader,
     /// The agent is killed, or the host loses power.
     Crash,
+    /// The change breaks each host that it runs on. Time passes once, and a replaced leader wakes up.
+    Harm,
 }
 
 /// What a test can take out, to show that the model finds the fault.
@@ -35,6 +42,9 @@ enum Guard {
     AgentReadsItsNode,
     UncachedPodList,
     ManagedFields,
+    Waves,
+    /// Admission gives out a slot though the rollout has stopped.
+    Stop,
 }
 
 struct Protocol {
@@ -51,6 +61,7 @@ struct State {
     faults_left: u8,
     pods_left: u8,
     power_cuts: u32,
+    started_after_stop: bool,
     late_write: Option<Write>,
     stale_slots: Option<Slots>,
 }
@@ -73,13 +84,19 @@ enum Action {
     ReconcileWithStaleSlots,
     KillAgent,
     CutPower,
+    PassTime,
 }
 
 impl Protocol {
     fn new(trouble: Trouble, without: Option<Guard>) -> Self {
         let mut manifests = Manifests::default();
         manifests.settings.disruption_backoff = GoDuration(Duration::ZERO);
-        apply(&mut manifests, "r", rebooting("1"));
+        let spec = match (trouble, without) {
+            (Trouble::Harm, Some(Guard::Waves)) => budget(2, plain("1")),
+            (Trouble::Harm, _) => plain("1"),
+            _ => rebooting("1"),
+        };
+        apply(&mut manifests, "r", spec);
         Self {
             manifests,
             without,
@@ -137,6 +154,19 @@ impl Protocol {
     }
 
     fn admit(&self, cluster: &Cluster) -> Option<Write> {
+        if self.without == Some(Guard::Stop)
+            && is_stopped(cluster)
+            && let Some(mut slot) = cluster.slots.slots.values().next().cloned()
+        {
+            let other = cluster
+                .machines
+                .iter()
+                .find(|it| !cluster.slots.slots.contains_key(&it.node.uid))?;
+            slot.node = other.node.name.clone();
+            let mut slots = cluster.slots.clone();
+            slots.slots.insert(other.node.uid.clone(), slot);
+            return Some(Write::Slots(slots));
+        }
         let slots = cluster
             .admit(&self.manifests, &cluster.index(&self.manifests))
             .slots;
@@ -159,6 +189,22 @@ impl Protocol {
     }
 }
 
+fn is_stopped(cluster: &Cluster) -> bool {
+    cluster
+        .slots
+        .rollouts
+        .values()
+        .any(|it| it.score.stopped.is_some())
+}
+
+fn reached(cluster: &Cluster) -> usize {
+    cluster
+        .machines
+        .iter()
+        .filter(|it| it.broken.is_some())
+        .count()
+}
+
 impl Model for Protocol {
     type State = State;
     type Action = Action;
@@ -169,12 +215,36 @@ impl Model for Protocol {
         } else {
             (1, 0)
         };
+        let mut cluster = cluster(self.nodes);
+        // Both nodes have the revision already, so that they race for the slot to go down under.
+        if self.trouble == Trouble::StaleLeader {
+            let revision = self.manifests.catalog.resources[0].target.clone().unwrap();
+            let goal = Goal {
+                revision,
+                generation: 1,
+                ..Goal::default()
+            };
+            for machine in &mut cluster.machines {
+                let assignment = Assignment {
+                    name: "r".into(),
+                    uid: "r".into(),
+                    goal: goal.clone(),
+                    ..Assignment::default()
+                };
+                machine.grant = Some(Grant {
+                    node_uid: machine.node.uid.clone(),
+                    assignments: vec![assignment],
+                    ..Grant::default()
+                });
+            }
+        }
         vec![State {
-            cluster: cluster(self.nodes),
+            cluster,
             admin_cordon: false,
             faults_left,
             pods_left,
             power_cuts: 0,
+            started_after_stop: false,
             late_write: None,
             stale_slots: None,
         }]
@@ -184,11 +254,23 @@ impl Model for Protocol {
         use Action::*;
         actions.extend(self.ordinary_actions());
         actions.extend([Thaw, ReconcileWithStaleSlots, PodLands]);
+        if self.trouble == Trouble::Harm
+            && reached(&state.cluster) > 0
+            && state
+                .cluster
+                .machines
+                .iter()
+                .all(|it| it.tasks().is_empty())
+            && state.cluster.now == Timestamp::UNIX_EPOCH
+        {
+            actions.push(PassTime);
+        }
         actions.extend(match self.trouble {
             _ if state.faults_left == 0 => &[][..],
             Trouble::Admin(_) => &[ToggleCordon],
             Trouble::StaleLeader => &[FreezeReconciler, FreezeAdmission, CopySlots],
             Trouble::Crash => &[KillAgent, CutPower],
+            Trouble::Harm => &[FreezeReconciler, FreezeAdmission],
         });
     }
 
@@ -236,8 +318,19 @@ impl Model for Protocol {
             {
                 machines[n].finish(0, true, revisions, now)
             }
-            Work(n) => machines[n].work(0, false, revisions, now),
-            Report(n) => assert!(machines[n].write_report()),
+            Work(n) => {
+                if self.trouble == Trouble::Harm {
+                    machines[n].broken = Some(CheckKind::Kubelet);
+                }
+                machines[n].work(0, false, revisions, now);
+            }
+            PassTime => {
+                state.cluster.now = time::after(now, MINUTE);
+                for machine in machines {
+                    machine.deliver_grant(revisions, state.cluster.now);
+                }
+            }
+            Report(n) => assert!(machines[n].write_report(revisions, now)),
             PodSeen => machines[0].pods[0].is_unseen = false,
             PodLands => {
                 machines[0].pods.push(Pod {
@@ -268,6 +361,7 @@ impl Model for Protocol {
         ) {
             state.faults_left -= 1;
         }
+        state.started_after_stop |= is_stopped(before) && reached(&state.cluster) > reached(before);
         // The API server refuses a write whose object has changed since it was read.
         let after = &state.cluster;
         state.late_write.take_if(|write| match write {
@@ -306,7 +400,18 @@ impl Model for Protocol {
                     .iter()
                     .all(|it| it.reboots <= 1 + state.power_cuts)
             }),
+            Property::always(CANARY, |_, state: &State| reached(&state.cluster) <= 1),
+            Property::always(STOPPED, |_, state: &State| !state.started_after_stop),
             Property::always(CLEAN, |model: &Self, state: &State| {
+                if model.trouble == Trouble::Harm {
+                    let is_waiting = state.cluster.now == Timestamp::UNIX_EPOCH;
+                    return is_waiting
+                        || is_stopped(&state.cluster)
+                        || model
+                            .ordinary_actions()
+                            .into_iter()
+                            .any(|action| model.next_state(state, action).is_some());
+                }
                 let given_back = |(n, it): (usize, &Machine)| {
                     it.reboots > 0
                         && it.node.cordoned == (n == 0 && state.admin_cordon)
@@ -357,6 +462,11 @@ fn the_invariants_hold_through_crashes() {
 }
 
 #[test]
+fn the_invariants_hold_for_a_change_that_harms_every_host() {
+    holds(Trouble::Harm);
+}
+
+#[test]
 fn the_model_finds_the_fault_when_a_guard_is_taken_out() {
     for (guard, trouble, broken) in [
         (Guard::ConditionalWrites, Trouble::StaleLeader, BUDGET),
@@ -364,6 +474,8 @@ fn the_model_finds_the_fault_when_a_guard_is_taken_out() {
         (Guard::AgentReadsItsNode, Trouble::Admin(3), DRAINED),
         (Guard::UncachedPodList, Trouble::Admin(3), DRAINED),
         (Guard::ManagedFields, Trouble::Admin(3), THEIRS),
+        (Guard::Waves, Trouble::Harm, CANARY),
+        (Guard::Stop, Trouble::Harm, STOPPED),
     ] {
         let checker = Protocol::new(trouble, Some(guard))
             .checker()

@@ -1,8 +1,6 @@
 //! A cluster as the last release left it in the lab's upgrade test: finished nodes, built-ins, a stopped rollout, a
 //! quarantine, and a host in mid-reboot. Today's code reads all of it, and changes none of it.
 
-use std::collections::BTreeSet;
-
 use k8s_openapi::api::{apps::v1::ControllerRevision, coordination::v1::Lease, core::v1::Node};
 use kube::ResourceExt;
 use nodewright_agent::plan::{HostState, Planner, Task, Work};
@@ -137,7 +135,7 @@ fn the_controller_keeps_every_mark_goal_permit_and_slot() {
             .any(|batch| batch.state.should_stop)
     );
     assert_eq!(
-        admit(&slots, &catalog, &index, &BTreeSet::new()).slots,
+        admit(&slots, &catalog, &index, &Default::default()).slots,
         slots
     );
 }

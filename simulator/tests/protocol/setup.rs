@@ -70,7 +70,7 @@ pub fn machine(name: &str, position: usize, now: Timestamp) -> Machine {
     });
     machine.pods.push(pod("job"));
     machine.restart_agent(&Default::default(), now);
-    machine.write_report();
+    machine.write_report(&Default::default(), now);
     machine
 }
 

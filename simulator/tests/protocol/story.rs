@@ -230,7 +230,7 @@ impl Story {
                 let bad = matches!(&before[0], Task::Host(Work::Stage(job)) if job.record.spec().version == BAD && !job.record.is_uninstalling());
                 machine.work(0, bad && index.is_multiple_of(2), revisions, now);
             }
-            4 if machine.write_report() => {}
+            4 if machine.write_report(revisions, now) => {}
             _ => return false,
         }
         if !self.garbled {

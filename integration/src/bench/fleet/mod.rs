@@ -1,6 +1,7 @@
 //! Fleets of simulated nodes, each on a cluster of its own. Every figure is from one run.
 
 mod cli;
+mod daemons;
 mod floor;
 mod resident;
 
@@ -9,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use nodewright_integration::{
-    Call, Fleet, Lab, POOL, Process, Value, chart, cluster, gpu_node, interrupting, json, manifest,
-    script, startup, with,
+    Call, Fleet, Lab, NodeFacts, POOL, Process, Value, chart, cluster, gpu_node, interrupting,
+    json, manifest, script, startup, with,
 };
 
 use self::floor::Write;
@@ -29,15 +30,16 @@ pub fn run(case: Case, sizes: &[usize]) -> Result<()> {
         &[USUAL]
     };
     for &nodes in if sizes.is_empty() { usual } else { sizes } {
-        let lab = startup::up_for_fleet()?;
+        let lab = startup::up_with(cluster::Grace::Endless)?;
         chart::install(&lab)?;
         let mut fleet = lab.simulate("gpu", 0);
         // The floor is measured with no controller to watch it.
         lab.stop_controller();
-        fleet.grow_like(nodes, case != Case::Rolling, gpu_node);
+        fleet.grow_like(nodes, true, gpu_node);
         println!("\n{}, {nodes} nodes", case.title());
         match case {
             Case::Fleet => bring_up(&lab, &fleet)?,
+            Case::Waves => waves(&lab, &fleet)?,
             Case::Rolling => rolling(&lab, &fleet)?,
             _ => mixed(&lab, &fleet)?,
         }
@@ -50,6 +52,21 @@ fn bring_up(lab: &Lab, fleet: &Fleet) -> Result<()> {
     let floor = floor::measure(lab, fleet, &[Write::Lease, Write::Lease, Write::Untaint]);
     compare(lab, fleet, floor, &[("bench".into(), spec)])?;
     resident::run(lab, fleet)
+}
+
+/// New nodes, and then an edit to the same nodes once they serve.
+fn waves(lab: &Lab, fleet: &Fleet) -> Result<()> {
+    let spec = |apply: &str| {
+        fleet.select(json!({"runtimeRequired": true, "packages": {"a": {"version": "1", "configMap": {"config.sh": apply}}}}))
+    };
+    let floor = floor::measure(lab, fleet, &[Write::Lease, Write::Lease, Write::Untaint]);
+    println!(" new nodes");
+    let new = compare(lab, fleet, floor, &[("bench".into(), spec("true"))])?;
+    daemons::add(lab, &fleet.names());
+    println!(" an edit to them");
+    let serving = compare(lab, fleet, floor, &[("bench".into(), spec("true; true"))])?;
+    println!(" the edit takes {:.2} times as long", serving / new);
+    Ok(())
 }
 
 /// A permit for the stages and one for the reboot are each asked for, recorded and granted.
@@ -67,13 +84,20 @@ fn rolling(lab: &Lab, fleet: &Fleet) -> Result<()> {
     for name in &names {
         lab.apply_resource(
             name,
-            fleet.select(json!({"packages": {"a": script("true")}})),
+            fleet.select(json!({"runtimeRequired": true, "packages": {"a": script("true")}})),
         );
     }
     lab.start_controller();
     names.iter().for_each(|name| wait_complete(lab, name));
+    lab.wait_up_to(PATIENCE, "every node serves", || {
+        fleet
+            .nodes()
+            .iter()
+            .all(|node| !node.is_gated())
+            .then_some(())
+    });
     let spec = json!({"interruptionBudget": {"percent": 10}, "packages": {"a": interrupting("reboot", "true")}});
-    compare(lab, fleet, floor, &[("reboot".into(), fleet.select(spec))])
+    compare(lab, fleet, floor, &[("reboot".into(), fleet.select(spec))]).map(drop)
 }
 
 /// New nodes that run a shared chain of five, then their zone's own resource, which reboots them.
@@ -103,11 +127,16 @@ fn mixed(lab: &Lab, fleet: &Fleet) -> Result<()> {
         .map(zone)
         .chain([("chain".into(), fleet.select(chain))])
         .collect();
-    compare(lab, fleet, floor, &resources)
+    compare(lab, fleet, floor, &resources).map(drop)
 }
 
-/// Applies the resources at once, and prints what it took until our last write to a Node.
-fn compare(lab: &Lab, fleet: &Fleet, floor: Duration, resources: &[(String, Value)]) -> Result<()> {
+/// Applies the resources at once, and prints what it took until our last write to a Node. Returns those seconds.
+fn compare(
+    lab: &Lab,
+    fleet: &Fleet,
+    floor: Duration,
+    resources: &[(String, Value)],
+) -> Result<f64> {
     lab.start_controller();
     lab.wait_for("a controller leads", || lab.leader());
     settle(lab, Duration::from_secs(5));
@@ -160,7 +189,7 @@ fn compare(lab: &Lab, fleet: &Fleet, floor: Duration, resources: &[(String, Valu
         "  controller                {cpu:6.1} s of CPU, peak {:.1} MiB",
         controller.peak_mib()
     );
-    Ok(())
+    Ok(ours)
 }
 
 fn per_node(calls: &[Call], nodes: usize) -> String {
@@ -184,7 +213,12 @@ fn per_node(calls: &[Call], nodes: usize) -> String {
 }
 
 fn wait_complete(lab: &Lab, name: &str) {
-    let is_complete = || (lab.resource(name)["status"]["status"] == "complete").then_some(());
+    let is_complete = || {
+        Some(lab.resource(name)).filter(|it| {
+            it["status"]["status"] == "complete"
+                && it["status"]["observedGeneration"] == it["metadata"]["generation"]
+        })
+    };
     lab.wait_up_to(PATIENCE, &format!("{name} is complete"), is_complete);
 }
 

@@ -118,6 +118,7 @@ pub(super) async fn run_agent(client: Client, config: Config, machine: Machine) 
         ));
         let link = Link {
             client: own,
+            config: config.clone().into(),
             namespace: NAMESPACE.into(),
             node: machine.name.clone(),
         };

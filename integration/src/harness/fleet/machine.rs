@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use nodewright_agent::engine::{Control, Host};
-use nodewright_agent::plan::{HostState, Job, Outcome, Retained, Work};
+use nodewright_agent::plan::{HostState, Job, Outcome, Retained, Survey, Work};
 use nodewright_agent::values::Values;
-use nodewright_api::protocol::{Failure, FailureReason};
+use nodewright_api::protocol::{CheckKind, Failure, FailureReason};
 use nodewright_api::spec::InterruptKind;
 use tokio::sync::{Notify, watch};
 
@@ -35,6 +35,8 @@ pub enum Act {
 /// What the hosts of one fleet do, and have done.
 pub(super) struct Script {
     pub behaviour: Box<dyn Fn(&Step) -> Act + Send + Sync>,
+    /// The stages after which the kubelet is dead, until another has run.
+    pub harms: Box<dyn Fn(&Step) -> bool + Send + Sync>,
     /// In the order in which they began.
     pub steps: Vec<Step>,
     /// By their place in `steps`.
@@ -46,6 +48,7 @@ pub(super) struct Disk {
     pub state: HostState,
     pub retained: BTreeMap<String, Retained>,
     pub reboots: usize,
+    pub is_broken: bool,
 }
 
 #[derive(Clone)]
@@ -146,8 +149,24 @@ impl Host for Machine {
                     .insert(name.clone(), Retained::clone(retained));
                 return Outcome::default();
             }
+            Work::Survey(_) => {
+                let mut survey = Survey::default();
+                if self.disk().is_broken {
+                    survey
+                        .failing
+                        .insert(CheckKind::Kubelet, "the simulated one is dead".into());
+                }
+                return Outcome {
+                    survey: Some(survey.into()),
+                    ..Outcome::default()
+                };
+            }
             Work::PowerOff(_) | Work::Signal(_) | Work::Collect(_) => return Outcome::default(),
         };
+        if matches!(work, Work::Stage(_)) {
+            let harms = (self.script.borrow().harms)(&step);
+            self.disk().is_broken = harms;
+        }
         let reboots = step.stage == "reboot";
         let result = self.run(step).await;
         if reboots && result.is_ok() {

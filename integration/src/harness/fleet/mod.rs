@@ -45,6 +45,7 @@ impl Lab {
         must(setrlimit(Resource::RLIMIT_NOFILE, most, most));
         let script = Script {
             behaviour: Box::new(|_| Act::Pass),
+            harms: Box::new(|_| false),
             steps: Vec::new(),
             held: Vec::new(),
         };
@@ -150,6 +151,12 @@ impl Fleet<'_> {
                 .retain(|index| behaviour(&script.steps[*index]) == Act::Hold);
             script.behaviour = Box::new(behaviour);
         });
+    }
+
+    /// The stages that match succeed, and leave the host with a dead kubelet.
+    pub fn harm(&self, matches: impl Fn(&Step) -> bool + Send + Sync + 'static) {
+        self.script
+            .send_modify(|script| script.harms = Box::new(matches));
     }
 
     /// Holds the steps that match, and passes all others.

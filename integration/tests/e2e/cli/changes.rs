@@ -104,7 +104,7 @@ fn resources_are_paused_and_disabled_and_nodes_ignored_under_either_prefix() {
 #[test]
 fn a_stopped_rollout_is_explained_and_a_policy_reset_starts_it_again() {
     let terminal = Terminal::new();
-    let mut fleet = terminal.simulate("gpu", 3);
+    let fleet = terminal.simulate("gpu", 3);
     apply_policy(
         &terminal,
         "pace",
@@ -116,8 +116,8 @@ fn a_stopped_rollout_is_explained_and_a_policy_reset_starts_it_again() {
         fleet.select(json!({"deploymentPolicy": "pace", "packages": {"a": script("")}})),
     );
     let dead = fleet.wait_held(1).remove(0);
-    fleet.cut_power(&dead);
-    fleet.pass_all();
+    let failing = dead.clone();
+    fleet.fail(move |step| step.stage == "apply" && step.node == failing);
     terminal.wait_resource("base", "has stopped", |it| {
         condition(it, "Blocked")["reason"] == "RolloutStopped"
     });
@@ -134,7 +134,7 @@ fn a_stopped_rollout_is_explained_and_a_policy_reset_starts_it_again() {
     terminal.expect(
         &format!("why {queued}"),
         4,
-        &["kubectl nodewright dp reset base"],
+        &["kubectl nodewright resume base"],
     );
     terminal.expect("deployment-policy reset pace", 1, &["add -y"]);
     terminal.expect("dp reset base -y", 0, &["first batch"]);
@@ -150,7 +150,7 @@ fn a_release_frees_a_dead_nodes_slot_and_a_retired_node_is_deleted() {
     fleet.hold(|step| step.stage == "reboot");
     terminal.apply_resource(
         "base",
-        fleet.select(json!({"packages": {"a": interrupting("reboot", "")}})),
+        fleet.select(json!({"healthCheck": {"timeout": "3s"}, "packages": {"a": interrupting("reboot", "")}})),
     );
     let dead = fleet.wait_held(1).remove(0);
     let live = fleet

@@ -119,7 +119,11 @@ fn a_node_that_never_comes_back_keeps_its_slot_until_it_is_deleted() {
     let lab = Fleet::new();
     let hosts @ [lost, next] = lab.spare_hosts();
     replace_reboot(&lab, lost, "exec /bin/systemctl poweroff");
-    lab.apply_resource("kernel", work(&[lost], interrupting("reboot", "true")));
+    let kernel = work(&[lost], interrupting("reboot", "true"));
+    lab.apply_resource(
+        "kernel",
+        with(kernel, json!({"healthCheck": {"timeout": "10s"}})),
+    );
     lab.wait("the host is off", || !lab.is_on(lost));
     lab.apply_resource("tuning", work(&hosts, interrupting("noop", COUNT)));
     lab.wait_node(lost, "is not Ready", |node| !node.is_ready());

@@ -1,6 +1,6 @@
 //! The metrics, the dashboard and the alert rules, as Prometheus sees them.
 
-mod prometheus;
+pub mod prometheus;
 
 use std::collections::BTreeSet;
 use std::fs;

@@ -12,7 +12,7 @@ pub struct Prometheus {
     folder: TempDir,
 }
 
-fn address() -> String {
+pub fn address() -> String {
     format!("{}:9090", layout::HUB_ADDRESS)
 }
 

@@ -87,7 +87,7 @@ fn soaking(policy: &str) -> Value {
 fn failed_batches_stop_a_compartment_through_a_change_of_leader_until_they_are_reset() {
     let lab = Lab::test();
     let fleet = lab.simulate("gpu", 6);
-    fleet.fail(|step| step.stage == "check" && step.order < 2);
+    fleet.fail(|step| step.stage == "config" && step.order < 2);
     create_policy(
         &lab,
         "nodewright",
@@ -107,7 +107,7 @@ fn failed_batches_stop_a_compartment_through_a_change_of_leader_until_they_are_r
         [2, 2]
     );
     for told in [
-        "SoakFailed: gpu-",
+        "PackageFailed: gpu-",
         "BatchFailed: batch 1",
         "RolloutStopped: batch 2",
     ] {

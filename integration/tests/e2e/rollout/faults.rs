@@ -7,7 +7,7 @@ use super::*;
 fn a_final_failure_frees_a_serving_nodes_slot_and_keeps_a_cordoned_one_down_until_the_revert() {
     let lab = Lab::test();
     let (serving, cordoned) = (lab.simulate("serving", 12), lab.simulate("cordoned", 3));
-    serving.fail(|step| step.stage == "apply" && step.order < 4);
+    serving.fail(|step| step.stage == "apply" && [4, 8].contains(&step.order));
     lab.apply_resource(
         "tuning",
         serving.select(with(
@@ -20,11 +20,13 @@ fn a_final_failure_frees_a_serving_nodes_slot_and_keeps_a_cordoned_one_down_unti
     lab.wait_status("driver", "complete");
     lab.apply_resource("driver", cordoned.select(budget(1, rebooting("2"))));
 
-    wait_complete_nodes(&lab, "tuning", "8/12");
-    let tuning = wait_reason(&lab, "tuning", "StepFailed", 4);
+    wait_complete_nodes(&lab, "tuning", "10/12");
+    let tuning = wait_reason(&lab, "tuning", "StepFailed", 2);
     assert_eq!(condition(&tuning, "Ready")["reason"], "Erroring");
 
-    let node = cordoned.steps("upgrade")[0].node.clone();
+    let node = lab
+        .wait_for("a node upgrades", || cordoned.steps("upgrade").pop())
+        .node;
     lab.wait_event(&node, "PackageFailed");
     assert!(lab.node(&node).is_cordoned());
     assert_eq!(cordoned.steps("upgrade").len(), 1);

@@ -18,7 +18,7 @@ fn pause_holds_later_priorities_and_disable_lets_them_run() {
     fleet.hold(|step| step.stage == "apply");
     lab.apply_resource(
         "first",
-        fleet.select(with(plain("1"), json!({"priority": 1}))),
+        fleet.select(budget(2, with(plain("1"), json!({"priority": 1})))),
     );
     lab.apply_resource("second", fleet.select(plain("1")));
     fleet.wait_held(2);

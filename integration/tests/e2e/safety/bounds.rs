@@ -26,10 +26,10 @@ fn after_many_edits_there_is_one_folder_and_every_path_that_steps_were_given_wor
     lab.on("w1", "xargs -I{} test -d {}/configmaps < /lab/ran");
     assert_eq!(count(&lab, "/var/lib/skyhook/edited/*"), 1);
     assert!(count(&lab, "/var/log/skyhook/edited/*/*/*") <= 5);
-    lab.wait("old revisions have gone", || {
+    lab.wait("all but the last ten revisions have gone", || {
         lab.list(&format!("{REVISIONS}?labelSelector={GATE}/resource-uid"))
             .len()
-            == 1
+            == 10
     });
 }
 

@@ -92,7 +92,7 @@ fn mount_hung_disk(lab: &Lab, host: &str, path: &str) {
 }
 
 #[track_caller]
-fn assert_says(text: &str, words: &[&str]) {
+pub fn assert_says(text: &str, words: &[&str]) {
     words
         .iter()
         .for_each(|word| assert!(text.contains(word), "no {word:?} in:\n{text}"));

@@ -11,6 +11,28 @@ fn public(lab: &Lab) -> String {
 }
 
 #[test]
+fn nor_does_that_of_another_package_which_reads_its_file() {
+    let lab = Lab::test();
+    put_secret(&lab, "siblingsecret");
+    let reader = with(
+        script("set -ex; . /lab/app.env; false"),
+        json!({"dependsOn": {"creds": "1.0.0"}}),
+    );
+    let creds = with_secret(scripts(
+        json!({"apply.sh": "echo \"TOKEN=$TOKEN\" > /lab/app.env"}),
+    ));
+    lab.apply_resource(
+        "base",
+        on_nodes(
+            &["w1"],
+            json!({"packages": {"creds": creds, "app": reader}}),
+        ),
+    );
+    wait_reason(&lab, "base", "w1", "StepFailed", &["package app"]);
+    assert!(!public(&lab).contains("siblingsecret"));
+}
+
+#[test]
 fn no_output_of_a_package_with_secrets_leaves_the_host_but_through_its_logs() {
     let lab = Lab::test();
     put_secret(&lab, "first'halfsecret");
