@@ -59,6 +59,7 @@ pub fn ask(
 
     let stuck_at = stuck_at(seen, disruption);
     queue.effects.wake_at(stuck_at, seen.now);
+    let unproven = all.iter().find_map(unproven);
     // By the stored slot, since the outcome is scored after its ticket has closed.
     let purpose = seen
         .stored
@@ -66,7 +67,7 @@ pub fn ask(
         .slots
         .get(&seen.node.uid)
         .map(|slot| &slot.purpose);
-    let outcome = purpose.and_then(|purpose| {
+    let outcome = purpose.or(unproven.as_ref()).and_then(|purpose| {
         let progress = progress::for_purpose(all, purpose)?;
         Some((
             purpose.clone(),
@@ -90,7 +91,7 @@ pub fn ask(
             .closed
             .min(seen.grant.map_or(0, |grant| grant.closed)),
         down,
-        unproven: all.iter().find_map(unproven),
+        unproven,
         outcome,
         faults: quarantines.requests.clone(),
     };
